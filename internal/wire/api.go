@@ -1,0 +1,85 @@
+// Package wire knows what the LLM APIs put on the wire: their requests, stream
+// events, errors and limits. Each API's knowledge is one file.
+package wire
+
+import "slices"
+
+// API describes one route that the proxy forwards.
+type API struct {
+	// Name is the word that a target lists under `apis`. It is empty for a
+	// route opened with `pass`, which every target is taken to speak.
+	Name string
+	// Path follows the target's base URL.
+	Path string
+	// Auxiliary routes produce no answer, so their timing is no evidence.
+	Auxiliary bool
+
+	dialect     dialect
+	promptField string
+	// classify reads one event whose data is valid JSON and is no error. It is
+	// nil for a route that never streams.
+	classify func(s *Stream, data string) Kind
+	probe    func(Probe) []byte
+	// outputTokens is the path of the output count in a whole answer.
+	outputTokens string
+	inputTokens  string
+}
+
+// Prefix starts the path of every route that clients call.
+const Prefix = "/v1"
+
+var routes = []*API{Chat, Completions, Responses, responsesCompact, Embeddings, Messages, messagesCountTokens}
+
+// Lookup returns the API served at a client's path, or nil.
+func Lookup(path string) *API {
+	for _, api := range routes {
+		if len(path) == len(Prefix)+len(api.Path) && path == Prefix+api.Path {
+			return api
+		}
+	}
+	return nil
+}
+
+// Named returns the main route of an API name, or nil.
+func Named(name string) *API {
+	for _, api := range routes {
+		if api.Name == name && !api.Auxiliary {
+			return api
+		}
+	}
+	return nil
+}
+
+// Names lists the words that `apis` accepts.
+func Names() []string {
+	var names []string
+	for _, api := range routes {
+		names = append(names, api.Name)
+	}
+	return slices.Compact(names)
+}
+
+// Paths lists the client paths of the built-in routes.
+func Paths() []string {
+	var paths []string
+	for _, api := range routes {
+		paths = append(paths, Prefix+api.Path)
+	}
+	return paths
+}
+
+// Streams reports whether the route can answer with events.
+func (a *API) Streams() bool { return a.classify != nil }
+
+// Pass describes a JSON route of which only `model` and `stream` are known.
+// The path is relative to the target's base URL.
+func Pass(path string) *API {
+	return &API{Path: path, Auxiliary: true, dialect: openAI{}, classify: classifyUnknown}
+}
+
+// classifyUnknown cannot tell a preamble or an ending, so all data is output
+// and a clean close ends the answer.
+func classifyUnknown(s *Stream, _ string) Kind {
+	s.endsAtClose = true
+	return Output
+}

@@ -1,0 +1,75 @@
+package wire
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/tidwall/gjson"
+)
+
+// Problem is an error that the proxy itself reports to a client.
+type Problem struct {
+	Status int
+	// Code is stable: clients may switch on it.
+	Code    string
+	Message string
+	// RetryAfter is the advice that goes with 429 and 503.
+	RetryAfter time.Duration
+}
+
+// NewProblem formats a Problem's message.
+func NewProblem(status int, code, format string, args ...any) *Problem {
+	return &Problem{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func badRequest(code, format string, args ...any) *Problem {
+	return NewProblem(http.StatusBadRequest, code, format, args...)
+}
+
+// dialect is one family's way of reporting errors.
+type dialect interface {
+	errorBody(*Problem) []byte
+	errorEvent(*Problem) []byte
+	// raises reports whether the official SDKs raise on a provider's error event.
+	raises(Event) bool
+}
+
+// ErrorBody renders p as the API's error response.
+func (a *API) ErrorBody(p *Problem) []byte { return a.dialect.errorBody(p) }
+
+// ErrorEvent renders p as a stream event on which the official SDKs raise.
+func (a *API) ErrorEvent(p *Problem) []byte { return a.dialect.errorEvent(p) }
+
+// Raises reports whether the official SDKs raise on a provider's error event as it is.
+func (a *API) Raises(event Event) bool { return a.dialect.raises(event) }
+
+type openAI struct{}
+
+type openAIError struct {
+	Message string  `json:"message"`
+	Type    string  `json:"type"`
+	Param   *string `json:"param"`
+	Code    string  `json:"code"`
+}
+
+func newOpenAIError(p *Problem) openAIError {
+	kind := "server_error"
+	switch {
+	case p.Status == http.StatusTooManyRequests:
+		kind = "rate_limit_error"
+	case p.Status < http.StatusInternalServerError:
+		kind = "invalid_request_error"
+	}
+	return openAIError{Message: p.Message, Type: kind, Code: p.Code}
+}
+
+func (openAI) errorBody(p *Problem) []byte {
+	return marshal(struct {
+		Error openAIError `json:"error"`
+	}{newOpenAIError(p)})
+}
+
+func (d openAI) errorEvent(p *Problem) []byte { return frame("", d.errorBody(p)) }
+
+func (openAI) raises(event Event) bool { return !isEmpty(gjson.GetBytes(event.Data, "error")) }

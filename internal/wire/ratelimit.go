@@ -1,0 +1,88 @@
+package wire
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// MaxRetryAfter caps a provider's advice, so that one header cannot hold a target out for a day.
+const MaxRetryAfter = time.Minute
+
+// RetryAfter reads the advice on an error response. It returns 0 for none,
+// junk, or a time in the past.
+func RetryAfter(header http.Header, now time.Time) time.Duration {
+	if wait := readWait(header.Get("Retry-After-Ms"), time.Millisecond); wait > 0 {
+		return wait
+	}
+	if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		return clampWait(date.Sub(now))
+	}
+	return readWait(header.Get("Retry-After"), time.Second)
+}
+
+func readWait(text string, unit time.Duration) time.Duration {
+	count, err := strconv.ParseFloat(text, 64)
+	if err != nil || !(count > 0) {
+		return 0
+	}
+	return time.Duration(min(count*float64(unit), float64(MaxRetryAfter)))
+}
+
+func clampWait(wait time.Duration) time.Duration { return min(max(wait, 0), MaxRetryAfter) }
+
+// Allowance is what a provider says is left of one rate limit.
+type Allowance struct {
+	// Known is false when the response did not say.
+	Known     bool
+	Remaining int
+	// Limit is the full allowance, or 0 when the response did not say.
+	Limit int
+	// Reset is the time until the allowance is full again, or 0 when unclear.
+	Reset time.Duration
+}
+
+type allowanceHeaders struct{ remaining, limit, reset string }
+
+var (
+	requestAllowances = []allowanceHeaders{
+		{"X-Ratelimit-Remaining-Requests", "X-Ratelimit-Limit-Requests", "X-Ratelimit-Reset-Requests"},
+		{"Anthropic-Ratelimit-Requests-Remaining", "Anthropic-Ratelimit-Requests-Limit", "Anthropic-Ratelimit-Requests-Reset"},
+	}
+	tokenAllowances = []allowanceHeaders{
+		{"X-Ratelimit-Remaining-Tokens", "X-Ratelimit-Limit-Tokens", "X-Ratelimit-Reset-Tokens"},
+		{"Anthropic-Ratelimit-Input-Tokens-Remaining", "Anthropic-Ratelimit-Input-Tokens-Limit", "Anthropic-Ratelimit-Input-Tokens-Reset"},
+		{"Anthropic-Ratelimit-Tokens-Remaining", "Anthropic-Ratelimit-Tokens-Limit", "Anthropic-Ratelimit-Tokens-Reset"},
+	}
+)
+
+// Allowances reads the rate-limit headers of a response.
+func Allowances(header http.Header, now time.Time) (requests, tokens Allowance) {
+	return readAllowance(header, now, requestAllowances), readAllowance(header, now, tokenAllowances)
+}
+
+func readAllowance(header http.Header, now time.Time, candidates []allowanceHeaders) Allowance {
+	for _, names := range candidates {
+		if len(header[names.remaining]) == 0 {
+			continue
+		}
+		remaining, err := strconv.Atoi(header.Get(names.remaining))
+		if err != nil || remaining < 0 { // Azure sends -1 for "unknown"
+			continue
+		}
+		limit, _ := strconv.Atoi(header.Get(names.limit))
+		return Allowance{Known: true, Remaining: remaining, Limit: max(limit, 0), Reset: readReset(header.Get(names.reset), now)}
+	}
+	return Allowance{}
+}
+
+// readReset ignores Azure's bare integers, whose unit is unclear.
+func readReset(text string, now time.Time) time.Duration {
+	if wait, err := time.ParseDuration(text); err == nil {
+		return max(wait, 0)
+	}
+	if at, err := time.Parse(time.RFC3339, text); err == nil {
+		return max(at.Sub(now), 0)
+	}
+	return 0
+}

@@ -1,0 +1,223 @@
+package wire
+
+import (
+	"bytes"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/tidwall/gjson"
+)
+
+const (
+	// MaxModelBytes bounds a model name, which is echoed in errors and remembered for probes.
+	MaxModelBytes = 256
+
+	bytesPerToken  = 4
+	tokensPerMedia = 1000
+	// conversationBytes is how much of each opening message identifies a conversation.
+	conversationBytes = 4 << 10
+)
+
+// Request is what the proxy reads from a body. The body itself is never decoded.
+type Request struct {
+	API    *API
+	Model  string
+	Stream bool
+	Tools  bool
+	// Choices is the number of answers that a stream must finish.
+	Choices int
+	// PromptTokens is an estimate.
+	PromptTokens int
+	// MaxOutput is the caller's output limit, or 0.
+	MaxOutput int
+	// Conversation is the same for every turn of one conversation.
+	Conversation uint64
+	// Reroute names a field that could send the request elsewhere from the target, or is empty.
+	Reroute string
+
+	body  []byte
+	model span
+}
+
+// fields collects the top-level members that matter while a body is scanned.
+type fields struct {
+	request *Request
+	problem *Problem
+
+	model, stream, prompt, system, cacheKey, choices member
+}
+
+// ReadRequest validates a body for an API. The request keeps the body.
+func ReadRequest(api *API, body []byte) (*Request, *Problem) {
+	body = bytes.TrimPrefix(body, byteOrderMark)
+	if !utf8.Valid(body) {
+		return nil, badRequest("invalid_json", "The body is not UTF-8. Save or send it as UTF-8.")
+	}
+	request := &Request{API: api, body: body}
+	found := fields{request: request}
+	s := scanner{data: body, onMember: found.take}
+	if !s.document() {
+		return nil, syntaxProblem(&s)
+	}
+	if s.at(s.skipSpace(0)) != '{' {
+		return nil, badRequest("invalid_json", "The body must be a JSON object.")
+	}
+	if found.problem != nil {
+		return nil, found.problem
+	}
+	if problem := found.readModelAndStream(); problem != nil {
+		return nil, problem
+	}
+	request.PromptTokens = (len(body)-s.mediaBytes)/bytesPerToken + s.mediaCount*tokensPerMedia
+	request.Choices = found.countChoices()
+	request.Conversation = found.conversation()
+	return request, nil
+}
+
+// syntaxProblem gives a position and never the text, which may be a prompt.
+func syntaxProblem(s *scanner) *Problem {
+	switch {
+	case s.tooDeep:
+		return badRequest("too_deep", "The body nests arrays and objects more than %d deep.", MaxDepth)
+	case s.skipSpace(0) == len(s.data):
+		return badRequest("invalid_json", "The body is empty. Send a JSON object.")
+	case s.failedAt >= len(s.data):
+		return badRequest("invalid_json", "The body is not valid JSON: it ends too early.")
+	case s.data[s.failedAt] == 0:
+		return badRequest("invalid_json", "The body holds NUL bytes, as UTF-16 does. Save or send it as UTF-8.")
+	}
+	before := s.data[:s.failedAt]
+	column := utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:]) + 1
+	return badRequest("invalid_json", "The body is not valid JSON at line %d, column %d.", bytes.Count(before, []byte{'\n'})+1, column)
+}
+
+func (f *fields) take(quotedKey []byte, value member) {
+	const longestEscapedKey = 6 * len(`"max_completion_tokens"`)
+	if len(quotedKey) > longestEscapedKey {
+		return
+	}
+	key := string(quotedKey[1 : len(quotedKey)-1])
+	if strings.Contains(key, `\`) {
+		key = gjson.ParseBytes(quotedKey).Str
+	}
+	// Servers written in Go match keys under Unicode case folding.
+	switch folded := strings.Map(foldRune, key); folded {
+	case "model":
+		f.takeOnce(&f.model, folded, key, value)
+	case "stream":
+		f.takeOnce(&f.stream, folded, key, value)
+	case f.request.API.promptField:
+		f.prompt = value
+	case "system", "instructions":
+		f.system = value
+	case "prompt_cache_key":
+		f.cacheKey = value
+	case "n":
+		f.choices = value
+	case "tools", "functions":
+		f.request.Tools = f.request.Tools || value.elements > 0
+	case "max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict":
+		f.request.MaxOutput = max(f.request.MaxOutput, int(f.parse(value.span).Int()))
+	case "models", "provider", "inference_geo":
+		if !isEmpty(f.parse(value.span)) {
+			f.request.Reroute = folded
+		}
+	}
+}
+
+func foldRune(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }
+
+// takeOnce refuses a key that the proxy and the target could read differently.
+func (f *fields) takeOnce(into *member, want, key string, value member) {
+	switch {
+	case f.problem != nil:
+	case key != want:
+		f.problem = badRequest("ambiguous_field", "The body has the key %q. Write it as %q, once.", key, want)
+	case into.end > 0:
+		f.problem = badRequest("ambiguous_field", "The body gives %q twice. Give it once.", want)
+	}
+	*into = value
+}
+
+func (f *fields) raw(at span) []byte { return f.request.body[at.start:at.end] }
+
+func (f *fields) parse(at span) gjson.Result { return gjson.ParseBytes(f.raw(at)) }
+
+func (f *fields) readModelAndStream() *Problem {
+	model := f.parse(f.model.span)
+	switch {
+	case model.Type != gjson.String || model.Str == "":
+		return badRequest("missing_model", `The body needs a "model": a string that names one.`)
+	case len(model.Str) > MaxModelBytes:
+		return badRequest("invalid_field", `"model" is longer than %d bytes.`, MaxModelBytes)
+	}
+	f.request.Model, f.request.model = model.Str, f.model.span
+	switch string(f.raw(f.stream.span)) {
+	case "true":
+		f.request.Stream = f.request.API.Streams()
+	case "", "false", "null":
+	default:
+		return badRequest("invalid_field", `"stream" must be true or false, without quotes.`)
+	}
+	return nil
+}
+
+// countChoices is n for each prompt: a completions request may hold several.
+func (f *fields) countChoices() int {
+	const mostTracked = 1 << 12
+	choices := min(max(1, int(f.parse(f.choices.span).Int())), mostTracked)
+	if f.request.API == Completions && f.prompt.elements > 0 && !isDigit(f.raw(f.prompt.opening[0])[0]) {
+		choices *= f.prompt.elements
+	}
+	return min(choices, mostTracked)
+}
+
+// conversation hashes prompt_cache_key, or else the text up to the first user
+// message. Only text counts, since clients move cache markers between turns.
+func (f *fields) conversation() uint64 {
+	if key := f.parse(f.cacheKey.span); key.Str != "" {
+		return xxhash.Sum64String(key.Str)
+	}
+	var digest xxhash.Digest
+	digest.Reset()
+	head := func(at span) gjson.Result {
+		return f.parse(span{at.start, min(at.end, at.start+conversationBytes)})
+	}
+	add := func(content gjson.Result) {
+		if content.IsArray() {
+			content = content.Get("0.text")
+		}
+		// Half the window, so that what precedes the text cannot shift where it is cut.
+		_, _ = digest.WriteString(content.Raw[:min(len(content.Raw), conversationBytes/2)])
+	}
+	add(head(f.system.span))
+	if f.prompt.elements == 0 {
+		add(head(f.prompt.span))
+	}
+	for _, at := range f.prompt.opening[:min(f.prompt.elements, len(f.prompt.opening))] {
+		message := head(at)
+		content := message.Get("content")
+		if !content.Exists() {
+			// A plain string, an item of another kind, or text that runs past the window.
+			content = gjson.Result{Raw: message.Raw}
+		}
+		add(content)
+		if message.Get("role").Str == "user" {
+			break
+		}
+	}
+	return digest.Sum64()
+}
+
+// Body returns the caller's bytes, less a byte order mark.
+func (r *Request) Body() []byte { return r.body }
+
+// WithModel returns the body as pieces that name another model. The prompt is not copied.
+func (r *Request) WithModel(name string) [][]byte {
+	if name == r.Model {
+		return [][]byte{r.body}
+	}
+	return [][]byte{r.body[:r.model.start], marshal(name), r.body[r.model.end:]}
+}

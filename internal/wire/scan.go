@@ -1,0 +1,251 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/bits"
+)
+
+// MaxDepth bounds the nesting of arrays and objects.
+const MaxDepth = 128
+
+// inlineMediaBytes is the size from which a base64 string counts as media, not as text.
+const inlineMediaBytes = 2 << 10
+
+var byteOrderMark = []byte("\xef\xbb\xbf")
+
+// scanner validates JSON in one pass without decoding it. Its methods take the
+// offset of a value and return the offset after it, or failed.
+type scanner struct {
+	data []byte
+	// onMember receives each member of the outermost object. The key keeps its quotes.
+	onMember func(key []byte, value member)
+	current  member
+
+	failedAt int
+	tooDeep  bool
+	// Inline images, audio and files, which cost far less than a token per four bytes.
+	mediaCount, mediaBytes int
+}
+
+const failed = -1
+
+type span struct{ start, end int }
+
+// member locates a top-level value and, for an array, its opening elements.
+type member struct {
+	span
+	elements int
+	opening  [4]span
+}
+
+func validJSON(data []byte) bool {
+	s := scanner{data: data}
+	return s.document()
+}
+
+func validObject(data []byte) bool { return data[0] == '{' && validJSON(data) }
+
+func (s *scanner) document() bool {
+	end := s.value(s.skipSpace(0), 0)
+	if end == failed {
+		return false
+	}
+	s.failedAt = s.skipSpace(end)
+	return s.failedAt == len(s.data)
+}
+
+func (s *scanner) fail(at int) int {
+	s.failedAt = at
+	return failed
+}
+
+// at returns 0, which is valid nowhere, past the end.
+func (s *scanner) at(i int) byte {
+	if i < len(s.data) {
+		return s.data[i]
+	}
+	return 0
+}
+
+func (s *scanner) skipSpace(i int) int {
+	for c := s.at(i); c <= ' ' && (c == ' ' || c == '\n' || c == '\t' || c == '\r'); c = s.at(i) {
+		i++
+	}
+	return i
+}
+
+func (s *scanner) value(i, depth int) int {
+	switch c := s.at(i); c {
+	case '"':
+		return s.text(i)
+	case '{', '[':
+		if depth == MaxDepth {
+			s.tooDeep = true
+			return s.fail(i)
+		}
+		if c == '{' {
+			return s.object(i, depth+1)
+		}
+		return s.array(i, depth+1)
+	case 't':
+		return s.literal(i, "true")
+	case 'f':
+		return s.literal(i, "false")
+	case 'n':
+		return s.literal(i, "null")
+	}
+	return s.number(i)
+}
+
+func (s *scanner) object(i, depth int) int {
+	if i = s.skipSpace(i + 1); s.at(i) == '}' {
+		return i + 1
+	}
+	for {
+		if s.at(i) != '"' {
+			return s.fail(i)
+		}
+		keyEnd := s.text(i)
+		if keyEnd == failed {
+			return failed
+		}
+		key := s.data[i:keyEnd]
+		if i = s.skipSpace(keyEnd); s.at(i) != ':' {
+			return s.fail(i)
+		}
+		start := s.skipSpace(i + 1)
+		if i = s.value(start, depth); i == failed {
+			return failed
+		}
+		if i-start > inlineMediaBytes && s.data[start] == '"' {
+			s.noteMedia(key, s.data[start:i])
+		}
+		if depth == 1 && s.onMember != nil {
+			s.current.span = span{start, i}
+			s.onMember(key, s.current)
+			s.current = member{}
+		}
+		if i = s.skipSpace(i); s.at(i) == '}' {
+			return i + 1
+		}
+		if s.at(i) != ',' {
+			return s.fail(i)
+		}
+		i = s.skipSpace(i + 1)
+	}
+}
+
+func (s *scanner) noteMedia(key, value []byte) {
+	if string(key) == `"data"` || string(key) == `"file_data"` || string(key) == `"encrypted_content"` ||
+		bytes.HasPrefix(value, []byte(`"data:`)) && bytes.Contains(value[:128], []byte(";base64,")) {
+		s.mediaCount++
+		s.mediaBytes += len(value)
+	}
+}
+
+func (s *scanner) array(i, depth int) int {
+	if i = s.skipSpace(i + 1); s.at(i) == ']' {
+		return i + 1
+	}
+	for {
+		start := i
+		if i = s.value(start, depth); i == failed {
+			return failed
+		}
+		if depth == 2 {
+			if s.current.elements < len(s.current.opening) {
+				s.current.opening[s.current.elements] = span{start, i}
+			}
+			s.current.elements++
+		}
+		if i = s.skipSpace(i); s.at(i) == ']' {
+			return i + 1
+		}
+		if s.at(i) != ',' {
+			return s.fail(i)
+		}
+		i = s.skipSpace(i + 1)
+	}
+}
+
+// text skips a string. Prompts are nearly all string, so it tests eight bytes
+// at a time for a quote, a backslash or a control character.
+func (s *scanner) text(i int) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	data := s.data
+	for i++; i < len(data); {
+		if i+8 <= len(data) {
+			word := binary.LittleEndian.Uint64(data[i:])
+			special := (((word ^ '"'*ones) - ones) | ((word ^ '\\'*ones) - ones) | (word - ' '*ones)) &^ word & highs
+			if special == 0 {
+				i += 8
+				continue
+			}
+			i += bits.TrailingZeros64(special) / 8
+		}
+		switch c := data[i]; {
+		case c == '\\':
+			if shortEscapes[s.at(i+1)] {
+				i += 2
+			} else if s.at(i+1) == 'u' && isHex(s.at(i+2)) && isHex(s.at(i+3)) && isHex(s.at(i+4)) && isHex(s.at(i+5)) {
+				i += 6
+			} else {
+				return s.fail(i)
+			}
+		case c == '"':
+			return i + 1
+		case c < ' ':
+			return s.fail(i)
+		default:
+			i++
+		}
+	}
+	return s.fail(len(data))
+}
+
+var shortEscapes = [256]bool{'"': true, '\\': true, '/': true, 'b': true, 'f': true, 'n': true, 'r': true, 't': true}
+
+func isHex(c byte) bool { return isDigit(c) || c|0x20 >= 'a' && c|0x20 <= 'f' }
+
+func isDigit(c byte) bool { return c >= '0' && c <= '9' }
+
+func (s *scanner) literal(i int, word string) int {
+	if end := i + len(word); end <= len(s.data) && string(s.data[i:end]) == word {
+		return end
+	}
+	return s.fail(i)
+}
+
+func (s *scanner) number(i int) int {
+	if s.at(i) == '-' {
+		i++
+	}
+	if s.at(i) == '0' {
+		i++
+	} else if i = s.digits(i); i == failed {
+		return failed
+	}
+	if s.at(i) == '.' {
+		if i = s.digits(i + 1); i == failed {
+			return failed
+		}
+	}
+	if s.at(i)|0x20 != 'e' {
+		return i
+	}
+	if i++; s.at(i) == '+' || s.at(i) == '-' {
+		i++
+	}
+	return s.digits(i)
+}
+
+func (s *scanner) digits(i int) int {
+	if !isDigit(s.at(i)) {
+		return s.fail(i)
+	}
+	for isDigit(s.at(i)) {
+		i++
+	}
+	return i
+}

@@ -1,0 +1,139 @@
+package wire
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// Kind says what an event means for the answer.
+type Kind int
+
+// The kinds of event.
+const (
+	// Keepalive is a comment or ping: the connection lives, the answer may not.
+	Keepalive Kind = iota
+	// Preamble is any part of the answer that holds no output.
+	Preamble
+	// Output holds real tokens.
+	Output
+	// End is the API's terminal event.
+	End
+	// Failure is an error sent inside a 200.
+	Failure
+	// Malformed data would make an SDK's parser fail.
+	Malformed
+)
+
+// Usage counts an answer's tokens.
+type Usage struct{ Input, Output int }
+
+// Stream follows one streamed answer.
+type Stream struct {
+	api      *API
+	choices  int
+	finishes []int
+	outputs  int
+	usage    Usage
+
+	finished    bool
+	endsAtClose bool
+}
+
+// NewStream follows the answer to a request.
+func NewStream(request *Request) *Stream {
+	return &Stream{api: request.API, choices: request.Choices}
+}
+
+// Classify takes the stream's next event.
+func (s *Stream) Classify(event Event) Kind {
+	trimmed := bytes.TrimSpace(event.Data)
+	switch {
+	case event.Name == "error":
+		return Failure
+	case len(trimmed) == 0:
+		return Keepalive
+	case string(trimmed) == "[DONE]":
+		return s.done()
+	case !validObject(trimmed):
+		return Malformed
+	}
+	data := string(trimmed)
+	if hasError(data) {
+		return Failure
+	}
+	kind := s.api.classify(s, data)
+	switch kind {
+	case Output:
+		s.outputs++
+	case End:
+		s.finished = true
+	}
+	return kind
+}
+
+// done accepts [DONE] as the end of output on the APIs that define it, even
+// from a server that sent no finish_reason. Elsewhere it proves nothing.
+func (s *Stream) done() Kind {
+	if s.api != Responses && s.api != Messages && s.outputs > 0 {
+		s.finished = true
+	}
+	if s.finished {
+		return End
+	}
+	return Keepalive
+}
+
+// Finished reports whether the answer is whole, even if its last event is yet to come.
+func (s *Stream) Finished() bool { return s.finished }
+
+// WholeAtClose reports whether a clean close now would leave a whole answer.
+func (s *Stream) WholeAtClose() bool { return s.finished || s.endsAtClose }
+
+// Usage returns the provider's counts. Without them, each delta counts as a token.
+func (s *Stream) Usage() Usage {
+	return Usage{Input: s.usage.Input, Output: max(s.usage.Output, s.outputs)}
+}
+
+func (s *Stream) finishChoice(index int) {
+	if !s.finished && !slices.Contains(s.finishes, index) {
+		s.finishes = append(s.finishes, index)
+		s.finished = len(s.finishes) >= s.choices
+	}
+}
+
+func (s *Stream) readUsage(data, path, input, output string) {
+	if !strings.Contains(data, `_tokens"`) {
+		return
+	}
+	usage := gjson.Get(data, path)
+	s.usage.Input = max(s.usage.Input, int(usage.Get(input).Int()))
+	s.usage.Output = max(s.usage.Output, int(usage.Get(output).Int()))
+}
+
+// hasError finds an error in a valid JSON object that came with status 200.
+func hasError(data string) bool {
+	return strings.Contains(data, `"error"`) &&
+		(!isEmpty(gjson.Get(data, "error")) || !isEmpty(gjson.Get(data, "x_groq.error")) ||
+			gjson.Get(data, "object").Str == "error")
+}
+
+// InspectAnswer reads a whole, non-streamed 200 as Output, Failure or Malformed.
+func (a *API) InspectAnswer(body []byte) (Kind, Usage) {
+	if !validJSON(bytes.TrimPrefix(body, byteOrderMark)) {
+		return Malformed, Usage{}
+	}
+	data := string(body)
+	if hasError(data) {
+		return Failure, Usage{}
+	}
+	count := func(path string) int {
+		if path == "" {
+			return 0
+		}
+		return int(gjson.Get(data, path).Int())
+	}
+	return Output, Usage{Input: count(a.inputTokens), Output: count(a.outputTokens)}
+}
