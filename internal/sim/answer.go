@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+var alphabet = strings.Fields(`alpha bravo charlie delta echo foxtrot golf hotel india juliett kilo lima
+	mike november oscar papa quebec romeo sierra tango uniform victor whiskey xray yankee zulu`)
+
+// ToolArguments is what every tool is called with.
+const ToolArguments = `{"word":"alpha"}`
+
+// Recite returns the text of an answer that is the given number of tokens
+// long: " alpha bravo charlie" for three.
+func Recite(tokens int) string { return strings.Join(recital(tokens), "") }
+
+func recital(tokens int) []string {
+	words := make([]string, tokens)
+	for i := range words {
+		words[i] = " " + alphabet[i%len(alphabet)]
+	}
+	return words
+}
+
+// answer is what a region will say, in no API's terms.
+type answer struct {
+	request
+	id           string
+	created      int64
+	tokens       []string // text, or the arguments when a tool is called
+	hitLimit     bool
+	cachedTokens int // known once the request has a slot
+}
+
+func (r *Region) compose(in request, serial int64) *answer {
+	a := &answer{request: in, id: fmt.Sprintf("%s-%d", r.opts.Name, serial), created: time.Now().Unix()}
+	switch {
+	case in.problem() != "":
+		// It will be refused, and its limit may be any size.
+	case in.tool != "":
+		a.tokens = strings.SplitAfter(ToolArguments, ":")
+	case in.limit.Exists():
+		a.tokens, a.hitLimit = recital(int(in.limit.Int())), true
+	default:
+		a.tokens = recital(r.opts.DefaultTokens)
+	}
+	return a
+}
+
+func (a *answer) text() string { return strings.Join(a.tokens, "") }
+
+// errorFormat words the body of an error response.
+type errorFormat interface {
+	failure(status int, message string) []byte
+}
+
+// api words the answers and errors of one route.
+type api interface {
+	errorFormat
+	// whole is the body of a non-streamed answer.
+	whole(a *answer) []byte
+}
+
+// streamingAPI is an api that can also answer in server-sent events. Each
+// method returns whole events, and is called in the order they are sent.
+type streamingAPI interface {
+	api
+	preamble(a *answer) []byte
+	ping() []byte
+	token(a *answer, i int) []byte
+	ending(a *answer) []byte
+	// overloaded ends a stream with an error.
+	overloaded(a *answer) []byte
+}

@@ -1,0 +1,100 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+)
+
+// FaultKind is a way for a region to misbehave.
+type FaultKind int
+
+const (
+	// Healthy is the absence of a fault.
+	Healthy FaultKind = iota
+	// Status answers with Fault.Status and an error body.
+	Status
+	// Refuse closes the listener and every open connection.
+	Refuse
+	// Stall sends 200 and the preamble, then only pings until the client
+	// leaves, even if the region heals. It holds no slot.
+	Stall
+	// StreamError sends 200 and the preamble, then an error in place of the
+	// first token. A non-streamed call gets the error as the body of a 200.
+	StreamError
+	// Late adds Fault.Delay to the first token, while holding a slot.
+	Late
+	// CutClean ends the response properly after Fault.AfterTokens, with no
+	// terminal event. Every cut leaves a non-streamed call with half its body.
+	CutClean
+	// CutReset resets the connection after Fault.AfterTokens.
+	CutReset
+	// CutMidEvent ends the response halfway through the event that follows
+	// Fault.AfterTokens.
+	CutMidEvent
+)
+
+// TinyPrompt is the size, in bytes of text, below which Fault.SpareTiny applies.
+const TinyPrompt = 100
+
+// Fault says how a region treats inference requests. Apart from Refuse, it
+// leaves /health, /metrics, /v1/models and token counting alone, as real
+// failures tend to.
+type Fault struct {
+	Kind FaultKind
+	// Share is the fraction of requests affected. Zero means all.
+	Share float64
+	// SpareTiny exempts prompts under TinyPrompt, so that health probes pass
+	// while real traffic suffers.
+	SpareTiny bool
+
+	// Status is the HTTP status of the Status kind.
+	Status int
+	// RetryAfter, when set, is sent with it as the Retry-After header.
+	RetryAfter string
+	// Delay is what Late adds.
+	Delay time.Duration
+	// AfterTokens is how many tokens precede a cut. A shorter answer is cut
+	// after its last token.
+	AfterTokens int
+}
+
+func (f Fault) validate() error {
+	switch {
+	case f.Kind < Healthy || f.Kind > CutMidEvent:
+		return fmt.Errorf("unknown fault kind %d", f.Kind)
+	case math.IsNaN(f.Share) || f.Share < 0 || f.Share > 1:
+		return fmt.Errorf("fault share is %v; use a value from 0 to 1", f.Share)
+	case f.Kind == Refuse && (f.SpareTiny || f.partial()):
+		return errors.New("a closed listener refuses everyone; drop Share and SpareTiny")
+	case f.Kind == Status && (f.Status < 200 || f.Status > 599):
+		return fmt.Errorf("fault status is %d; use a value from 200 to 599", f.Status)
+	case f.Delay < 0 || f.AfterTokens < 0:
+		return errors.New("fault Delay and AfterTokens must not be negative")
+	}
+	return nil
+}
+
+func (f Fault) partial() bool { return f.Share > 0 && f.Share < 1 }
+
+func (f Fault) cuts() bool {
+	return f.Kind == CutClean || f.Kind == CutReset || f.Kind == CutMidEvent
+}
+
+// draw decides a request's fault and its first-token time before prefill. It
+// always takes the same draws, so a fault does not shift the seeded sequence.
+func (r *Region) draw(promptBytes int) (Fault, time.Duration) {
+	r.mu.Lock()
+	fault, chance, normal := r.fault, r.random.Float64(), r.random.NormFloat64()
+	r.mu.Unlock()
+
+	if (fault.partial() && chance >= fault.Share) || (fault.SpareTiny && promptBytes < TinyPrompt) {
+		fault = Fault{}
+	}
+	firstToken := time.Duration(float64(r.opts.FirstToken) * math.Exp(r.opts.Spread*normal))
+	if fault.Kind == Late {
+		firstToken += fault.Delay
+	}
+	return fault, firstToken
+}
