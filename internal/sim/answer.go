@@ -49,6 +49,16 @@ func (r *Region) compose(in request, serial int64) *answer {
 	return a
 }
 
+// RegionOf returns the name of the region that gave an answer, from the
+// answer's id in any API, or "" if the id has another form.
+func RegionOf(id string) string {
+	first, last := strings.IndexAny(id, "-_"), strings.LastIndexByte(id, '-')
+	if first < 0 || last <= first {
+		return ""
+	}
+	return id[first+1 : last]
+}
+
 func (a *answer) text() string { return strings.Join(a.tokens, "") }
 
 // errorFormat words the body of an error response.

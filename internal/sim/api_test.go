@@ -108,3 +108,11 @@ func TestRepeatedPromptIsCached(t *testing.T) {
 	want(t, "first", region.call("/v1/completions", body).join(cached), "0")
 	want(t, "second", region.call("/v1/completions", body).join(cached), "32")
 }
+
+func TestRegionOf(t *testing.T) {
+	region := start(t, Options{Name: "us-east_1"})
+	for _, path := range []string{chatPath, "/v1/completions", "/v1/responses", "/v1/messages"} {
+		want(t, path, RegionOf(region.call(path, `{"model":"m"}`).join("id")), "us-east_1")
+	}
+	want(t, "foreign id", RegionOf("chatcmpl-Dx0Xp"), "")
+}
