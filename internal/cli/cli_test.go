@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"encoding/json"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
+)
+
+func execute(t *testing.T, args ...string) (stdout string, err error) {
+	t.Helper()
+	var out strings.Builder
+	cmd := &cobra.Command{Use: "llm-failover", SilenceUsage: true}
+	addSubcommands(cmd)
+	cmd.SetArgs(args)
+	cmd.SetOut(&out)
+	cmd.SetErr(io.Discard)
+	err = cmd.ExecuteContext(t.Context())
+	return out.String(), err
+}
+
+func TestPrintConfig(t *testing.T) {
+	t.Setenv("LLM_KEY_1", "")
+	t.Setenv("LLM_KEY_2", "secret")
+	got, err := execute(t, "run", "--print-config", "--ttft", "800ms", "--model", "*", "--model", "big=org/My Model",
+		"--to", "http://127.0.0.1:1/v1", "--to", "https://api.groq.com/openai/v1")
+	const want = `{
+	admin off
+	persist_config off
+	auto_https off
+	servers {
+		protocols h1
+	}
+
+	llm_failover {
+		target target-1 http://127.0.0.1:1/v1 {
+			tier 0
+			model *
+			model big ` + "`org/My Model`" + `
+		}
+		target target-2 https://api.groq.com/openai/v1 {
+			tier 1
+			provider groq
+			api_key {env.LLM_KEY_2}
+			model *
+			model big ` + "`org/My Model`" + `
+		}
+		class default {
+			ttft p95 800ms
+		}
+	}
+}
+
+http://:8080 {
+	bind 127.0.0.1
+	llm_proxy
+}
+`
+	if err != nil || got != want {
+		t.Errorf("got %v\n%s", err, got)
+	}
+}
+
+func TestFlagErrors(t *testing.T) {
+	taken, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = taken.Close() }()
+	addr := taken.Addr().String()
+	to := "run --to http://" + addr + "/v1"
+	const bare = "run --print-config --model m --to "
+
+	for args, message := range map[string]string{
+		"dril":                                `unknown command "dril"`,
+		"run --model m":                       "no --to given",
+		to:                                    "no --model given",
+		to + " --model m=":                    "empty name",
+		to + " --model m --model m=n":         "given twice",
+		to + " --model {$HOME}":               "holds a brace",
+		to + " --model m --ttft 0":            "--ttft is 0s",
+		to + " --model m --listen 8080":       "not HOST:PORT",
+		to + " --model m --listen " + addr:    "choose another address with --listen",
+		bare + "localhost:8000":               "not a base URL",
+		bare + "http://me:secret@a.test/v1":   "holds credentials",
+		bare + "me:secret@a.test/v1":          "not a base URL",
+		bare + "http://a.test:99999/v1":       "the port is 99999",
+		bare + "http://a.test/{env.X}":        "holds a brace",
+		bare + "http://a.test/v1/embeddings/": "ends in /embeddings",
+		"demo --duration -1s":                 "--duration is -1s",
+		"demo --listen " + addr:               "choose another address with --listen",
+		"drill flood":                         "choose from none, 503",
+		"drill --rate 0":                      "--rate is 0",
+		"drill --rate NaN":                    "--rate is NaN",
+		"drill --rate 1e-300":                 "no request would be sent",
+		"drill --rate 10000 --incident 1h":    "over 1000000 requests",
+		"drill --calm -1s":                    "--calm is -1s",
+		"drill --speedup 2":                   "--speedup needs --trace",
+		"drill --trace t --rate 2":            "use --speedup instead",
+		"drill --trace absent.csv":            "--trace: open absent.csv",
+	} {
+		_, err := execute(t, strings.Fields(args)...)
+		if err == nil || !strings.Contains(err.Error(), message) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: got %v, want %q", args, err, message)
+		}
+	}
+}
+
+func TestDefaultsLengthenTheRecoveryUnlessItIsGiven(t *testing.T) {
+	f := drillFlags{settings: drill.DefaultSettings()}
+	f.settings.PluginDefaults = true
+	for given, want := range map[string]time.Duration{"": defaultsRecovery, "recovery": f.settings.Recovery} {
+		got, err := f.resolve(func(flag string) bool { return flag == given })
+		if err != nil || got.Recovery != want {
+			t.Errorf("given %q: got %v, %v", given, got.Recovery, err)
+		}
+	}
+}
+
+func TestReportsShowWhatNeverHappened(t *testing.T) {
+	results := []drill.Result{{
+		Incident: "stall", Proxy: drill.Stock, Requests: 600, MissedPercent: 12.5, P50Millis: new(170.4),
+		AttemptsPerRequest: 1.02, LocalPercent: 50, RouteChanges: 2,
+	}}
+	var table, document strings.Builder
+	if err := writeTable(&table, results); err != nil {
+		t.Fatal(err)
+	}
+	_, row, _ := strings.Cut(table.String(), "\n")
+	if !slices.Equal(strings.Fields(row), strings.Fields("stall stock 600 12.5% 170ms never never 1.020 50.0% 2 not seen")) {
+		t.Errorf("got\n%s", table.String())
+	}
+
+	if err := writeJSON(&document, drillFlags{settings: drill.DefaultSettings()}, results); err != nil {
+		t.Fatal(err)
+	}
+	var report drillReport
+	if err := json.Unmarshal([]byte(document.String()), &report); err != nil {
+		t.Fatal(err)
+	}
+	if report.Settings.Objective != "800ms" || len(report.Results) != 1 || !strings.Contains(document.String(), `"p95_ms": null`) {
+		t.Errorf("got\n%s", document.String())
+	}
+}
+
+func TestDemoRepeatsItsPhases(t *testing.T) {
+	for second, want := range map[int]string{0: "calm", 5: "outage", 15: "recovery", 30: "calm", 36: "outage"} {
+		if got := demoPhaseAt(time.Duration(second) * time.Second).name; got != want {
+			t.Errorf("at %ds: got %s, want %s", second, got, want)
+		}
+	}
+}
+
+func TestDescribeRound(t *testing.T) {
+	line, missed := describeRound([]drill.Outcome{
+		{Answered: true, Complete: true, Target: "b", FirstToken: 100 * time.Millisecond},
+		{Answered: true, Complete: true, Target: "a", FirstToken: 900 * time.Millisecond},
+		{},
+	}, 800*time.Millisecond)
+	if missed != 2 || line != "first token 100-900 ms  missed 2/3  from a x1, b x1" {
+		t.Errorf("got %d, %q", missed, line)
+	}
+}

@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
+)
+
+func writeTable(w io.Writer, results []drill.Result) error {
+	rows := "incident\tproxy\trequests\tmissed\tp50\tp95\tp99\tattempts\tlocal\troute changes\thome after\n"
+	for _, r := range results {
+		rows += fmt.Sprintf("%s\t%s\t%d\t%.1f%%\t%s\t%s\t%s\t%.3f\t%.1f%%\t%d\t%s\n",
+			r.Incident, r.Proxy, r.Requests, r.MissedPercent,
+			formatOr(r.P50Millis, "%.0fms", "never"), formatOr(r.P95Millis, "%.0fms", "never"), formatOr(r.P99Millis, "%.0fms", "never"),
+			r.AttemptsPerRequest, r.LocalPercent, r.RouteChanges, formatOr(r.HomeSeconds, "%.1fs", "not seen"))
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(table, rows); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+func formatOr(value *float64, format, absent string) string {
+	if value == nil {
+		return absent
+	}
+	return fmt.Sprintf(format, *value)
+}
+
+// drillReport carries the settings beside the results, so that a saved report
+// can be reproduced.
+type drillReport struct {
+	Settings reportedSettings `json:"settings"`
+	Results  []drill.Result   `json:"results"`
+}
+
+// reportedSettings are named and written as their flags are.
+type reportedSettings struct {
+	Rate       float64 `json:"rate,omitempty"`
+	Trace      string  `json:"trace,omitempty"`
+	Speedup    float64 `json:"speedup,omitempty"`
+	Seed       uint64  `json:"seed"`
+	Objective  string  `json:"objective"`
+	FirstToken string  `json:"first_token"`
+	Answer     string  `json:"answer"`
+	Calm       string  `json:"calm"`
+	Incident   string  `json:"incident"`
+	Recovery   string  `json:"recovery"`
+	Gauges     bool    `json:"gauges"`
+	Defaults   bool    `json:"defaults"`
+}
+
+func writeJSON(w io.Writer, f drillFlags, results []drill.Result) error {
+	s := f.settings
+	settings := reportedSettings{
+		Seed: s.Seed, Objective: s.Objective.String(), FirstToken: s.FirstToken.String(), Answer: s.Answer.String(),
+		Calm: s.Calm.String(), Incident: s.Incident.String(), Recovery: s.Recovery.String(),
+		Gauges: s.Gauges, Defaults: s.PluginDefaults,
+	}
+	if s.Trace != nil {
+		settings.Trace, settings.Speedup = f.trace, s.Speedup
+	} else {
+		settings.Rate = s.Rate
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(drillReport{settings, results})
+}

@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
+)
+
+type runFlags struct {
+	to, models  []string
+	listen      string
+	ttft        time.Duration
+	ttftSet     bool
+	printConfig bool
+}
+
+func runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run --to URL [--to URL]... --model NAME",
+		Short: "Runs a failover proxy with no config file",
+		Long: `Runs a proxy that tries the targets in the order given, until Ctrl-C.
+
+Keys come from the environment: LLM_KEY_1 for the first --to, LLM_KEY_2 for the
+second, and so on. Without one, an https target at a provider's own host uses
+that provider's usual variable: OPENAI_API_KEY, ANTHROPIC_API_KEY,
+OPENROUTER_API_KEY, GROQ_API_KEY or AZURE_OPENAI_API_KEY. Azure keys belong to
+one resource, so that one goes only to the host in AZURE_OPENAI_ENDPOINT or,
+if that is unset, to the only Azure host given.`,
+		Example: "  caddy llm-failover run --to http://127.0.0.1:8000/v1 --to http://127.0.0.1:8001/v1 --model '*'",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			f.ttftSet = cmd.Flags().Changed("ttft")
+			return f.run(cmd)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.to, "to", nil, "a target's base `URL`, as an SDK would be given it; repeat for fallbacks")
+	flags.StringArrayVar(&f.models, "model", nil, "a model to serve: `NAME`, NAME=THEIRS or a pattern such as '*'; repeatable")
+	flags.StringVar(&f.listen, "listen", defaultListen, "the `address` to listen on")
+	flags.DurationVar(&f.ttft, "ttft", 0, "the p95 objective for the first token (default 10s)")
+	flags.BoolVar(&f.printConfig, "print-config", false, "print the Caddyfile and exit")
+	return cmd
+}
+
+func (f runFlags) run(cmd *cobra.Command) error {
+	targets, err := parseTargets(f.to, os.Getenv)
+	if err != nil {
+		return err
+	}
+	config, err := f.config(targets)
+	if err != nil {
+		return err
+	}
+	if f.printConfig {
+		text, err := config.Caddyfile()
+		if err != nil {
+			return err
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), text)
+		return err
+	}
+	if err := checkKeys(targets, os.Getenv); err != nil {
+		return err
+	}
+
+	ctx, stop := untilInterrupted(cmd)
+	defer stop()
+	proxy, err := embedded.Start(ctx, config)
+	if err != nil {
+		return withListenHint(err)
+	}
+	announce(cmd.OutOrStdout(), proxy, targets)
+	<-ctx.Done()
+	return proxy.Stop()
+}
+
+func withListenHint(err error) error {
+	if errors.Is(err, embedded.ErrCannotListen) {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	return err
+}
+
+func announce(w io.Writer, proxy *embedded.Proxy, targets []target) {
+	say(w, "Serving %s/v1 until Ctrl-C. Targets, in order:\n", proxy.URL())
+	for _, t := range targets {
+		key := "no key"
+		if t.keyVariable != "" {
+			key = "key from " + t.keyVariable
+		}
+		say(w, "  %s  %s://%s%s  (%s)\n", t.name(), t.url.Scheme, t.url.Host, t.url.EscapedPath(), key)
+	}
+	if !proxy.Loopback() {
+		say(w, "Warning: the proxy asks for no key, so anyone who can reach it can use these targets.\n")
+	}
+}
+
+func (f runFlags) config(targets []target) (embedded.Config, error) {
+	models, err := modelLines(f.models)
+	if err != nil {
+		return embedded.Config{}, err
+	}
+	lines := []string{"llm_failover {"}
+	for tier, t := range targets {
+		lines = append(lines, fmt.Sprintf("target %s %s {", t.name(), t.quotedURL), fmt.Sprintf("tier %d", tier))
+		if t.provider != "" {
+			lines = append(lines, "provider "+t.provider)
+		}
+		if t.keyVariable != "" {
+			lines = append(lines, "api_key {env."+t.keyVariable+"}")
+		}
+		lines = append(lines, models...)
+		lines = append(lines, "}")
+	}
+	if f.ttftSet {
+		if f.ttft <= 0 {
+			return embedded.Config{}, fmt.Errorf("--ttft is %v; use a positive duration such as 800ms", f.ttft)
+		}
+		lines = append(lines, "class default {", "ttft p95 "+f.ttft.String(), "}")
+	}
+	lines = append(lines, "}")
+	return embedded.Config{Listen: f.listen, Global: strings.Join(lines, "\n"), Site: "llm_proxy"}, nil
+}
+
+func modelLines(models []string) ([]string, error) {
+	if len(models) == 0 {
+		return nil, errors.New("no --model given; name the model that clients ask for, or use --model '*' for any")
+	}
+	var lines []string
+	seen := map[string]bool{}
+	for _, model := range models {
+		names := strings.SplitN(model, "=", 2)
+		line := "model"
+		for i := range names {
+			if names[i] = strings.TrimSpace(names[i]); names[i] == "" {
+				return nil, fmt.Errorf("--model %q has an empty name; use NAME or NAME=THEIRS", model)
+			}
+			token, err := embedded.Quote(names[i])
+			if err != nil {
+				return nil, fmt.Errorf("--model: %w", err)
+			}
+			line += " " + token
+		}
+		if seen[names[0]] {
+			return nil, fmt.Errorf("--model %q is given twice; each applies to every target", names[0])
+		}
+		seen[names[0]] = true
+		lines = append(lines, line)
+	}
+	return lines, nil
+}
