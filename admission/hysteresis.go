@@ -1,0 +1,213 @@
+package admission
+
+import (
+	"fmt"
+	"time"
+)
+
+// State is where a target stands for one model and class.
+type State string
+
+// The states, in the order that a target goes through them.
+const (
+	Admitted   State = "admitted"
+	Excluded   State = "excluded"
+	Recovering State = "recovering"
+)
+
+const (
+	allowedFailureShare = 0.05
+	// A break reaches the client, so fewer are allowed than failures, which are retried unseen.
+	allowedBreakShare = 0.01
+	// longestFailureSpan caps the span for hard failures, which need no time to show.
+	longestFailureSpan = time.Second
+	// plainRun is the run inside the objective that lets a target with little margin return.
+	plainRun   = 20
+	longestRun = 40
+	// Dwell doubles at most this many times.
+	mostDoublings = 4
+	// After stableDwells times the dwell in service, earlier exclusions are forgotten.
+	stableDwells = 10
+)
+
+// lane is the state of one class on one deployment.
+type lane struct {
+	excluded, recovering bool
+	// since is the time of the last change of state. Attempts begun earlier are not judged.
+	since time.Time
+	// cause and why describe the exclusion.
+	cause Displacement
+	why   string
+	// doublings counts how often the dwell has doubled, and runDoublings the run needed.
+	doublings, runDoublings int
+	// run counts consecutive observations inside the objective; strongRun, those inside RecoverBelow.
+	run, strongRun int
+	onTrial        bool
+
+	live, probed record
+	windows      [len(metrics)]window
+	inFlight     int
+	// beaten says that the last first attempt here lost to its backup.
+	beaten bool
+	// observedAt is the last live observation; carriedAt, the last request sent here as admitted.
+	observedAt, carriedAt time.Time
+	forecast              forecast
+}
+
+func (l *lane) state() State {
+	switch {
+	case l.excluded:
+		return Excluded
+	case l.recovering:
+		return Recovering
+	}
+	return Admitted
+}
+
+func (s seat) dwell() time.Duration { return s.class.Hysteresis.Dwell << s.lane().doublings }
+
+func (s seat) dwellOver(now time.Time) bool { return now.Sub(s.lane().since) >= s.dwell() }
+
+// runNeeded is the strong run that lets the target return.
+func (s seat) runNeeded() int {
+	configured := s.class.Hysteresis.Recover
+	return max(configured, min(configured<<s.lane().runDoublings, longestRun))
+}
+
+// recovered reports whether the evidence since the exclusion allows a return.
+func (s seat) recovered() bool {
+	lane, needed := s.lane(), s.runNeeded()
+	return lane.strongRun >= needed || lane.run >= max(plainRun, needed)
+}
+
+func (s seat) leaveRule(allowedShare float64, span time.Duration) leaveRule {
+	return leaveRule{enter: s.class.Hysteresis.Enter, span: span, allowedShare: allowedShare, recovering: s.lane().recovering}
+}
+
+// observeAnswer counts, in a tally of failures or breaks, whether the target did its work.
+func (s seat) observeAnswer(t *tally, failed bool, allowedShare float64, what string, now time.Time) {
+	if s.lane().excluded {
+		if failed {
+			s.lane().cause = OnFailure
+			s.observeWhileOut(failedGrade, now)
+		}
+		return
+	}
+	span := longestFailureSpan
+	for _, objective := range s.class.Objectives {
+		if objective.Metric != TokenGap {
+			span = min(span, objective.Limit/4)
+		}
+	}
+	if found, leave := t.observe(failed, s.leaveRule(allowedShare, span), now); leave {
+		s.exclude(OnFailure, fmt.Sprintf("%d of the last %d %s", found.bad, found.of, what), now)
+	}
+}
+
+// observeLateness counts whether one observation met an objective.
+func (s seat) observeLateness(source *record, objective *Objective, late bool, now time.Time) {
+	if s.lane().excluded {
+		if late {
+			s.observeWhileOut(failedGrade, now)
+		}
+		return
+	}
+	if found, leave := source.of(objective, now).observe(late, s.leaveRule(objective.lateShare(), objective.Limit/4), now); leave {
+		what := "requests"
+		if source == &s.lane().probed {
+			what = "probes"
+		}
+		s.exclude(OnSlow, fmt.Sprintf("%d of the last %d %s missed %s", found.bad, found.of, what, objective), now)
+	}
+}
+
+// A grade is the largest share of an objective that an observation used.
+const failedGrade = 2.0
+
+// observeWhileOut counts an observation towards the return of an excluded target.
+func (s seat) observeWhileOut(grade float64, now time.Time) {
+	lane := s.lane()
+	if grade > 1 {
+		if lane.run > 0 && s.runNeeded() < longestRun {
+			lane.runDoublings++
+		}
+		lane.run, lane.strongRun = 0, 0
+		if lane.onTrial {
+			lane.onTrial, lane.since, lane.doublings = false, now, min(lane.doublings+1, mostDoublings)
+		}
+		return
+	}
+	lane.run++
+	if lane.strongRun++; grade > s.class.Hysteresis.RecoverBelow {
+		lane.strongRun = 0
+	}
+	// Only a good observation ends the dwell, so a run from before a relapse cannot.
+	if s.dwellOver(now) && (s.recovered() || lane.onTrial) {
+		s.enter(Recovering, fmt.Sprintf("%d in a row met the objective after %s out", lane.run, round(now.Sub(lane.since))), now)
+	}
+}
+
+func (s seat) exclude(cause Displacement, why string, now time.Time) {
+	lane := s.lane()
+	if lane.recovering || within(lane.since, now, stableDwells*max(s.class.Hysteresis.Dwell, s.class.Hysteresis.Ramp)) {
+		lane.doublings = min(lane.doublings+1, mostDoublings)
+	} else {
+		lane.doublings, lane.runDoublings = 0, 0
+	}
+	lane.cause, lane.why = cause, why
+	s.enter(Excluded, why, now)
+	// Whatever looked like crowding was the incident beginning.
+	s.deployment.crowding = crowding{}
+	for e := s.deployment.waiting.Front(); e != nil; e = e.Next() {
+		if a := e.Value.(*Attempt); a.lane() == lane {
+			a.stranded = true
+			a.race.wake()
+		}
+	}
+}
+
+// enter changes state. Evidence from the old state is dropped, and the rest of the lane kept.
+func (s seat) enter(state State, why string, now time.Time) {
+	lane := s.lane()
+	if lane.excluded || state == Excluded {
+		lane.live, lane.probed, lane.windows = record{}, record{}, [len(metrics)]window{}
+		lane.run, lane.strongRun, lane.onTrial, lane.beaten = 0, 0, false, false
+		lane.carriedAt, lane.forecast.pending = time.Time{}, false
+		s.deployment.overdueRun = 0
+	}
+	lane.excluded, lane.recovering, lane.since = state == Excluded, state == Recovering, now
+	decision := Decision{Kind: string(state), Reason: why}
+	if state == Excluded {
+		decision.Gate = lane.gate()
+	}
+	s.decide(decision, now)
+}
+
+// gate names the gate that an exclusion fails.
+func (l *lane) gate() Gate {
+	if l.cause == OnSlow {
+		return GateTail
+	}
+	return GateReadiness
+}
+
+// rampShare is the share of conversations that a recovering target takes. It
+// admits the target once the ramp is over.
+func (s seat) rampShare(now time.Time) float64 {
+	lane := s.lane()
+	if !lane.recovering {
+		return 1
+	}
+	if elapsed := now.Sub(lane.since); elapsed < s.class.Hysteresis.Ramp {
+		return float64(elapsed) / float64(s.class.Hysteresis.Ramp)
+	}
+	s.enter(Admitted, "the ramp is complete", now)
+	return 1
+}
+
+// troubled reports signs, short of an exclusion, that the target is not at its normal speed.
+func (s seat) troubled() bool {
+	const overdueSigns = 3
+	lane := s.lane()
+	return lane.excluded || lane.recovering || lane.beaten || lane.live.troubled(s.class) || s.deployment.overdueRun >= overdueSigns
+}

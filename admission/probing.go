@@ -1,0 +1,239 @@
+package admission
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// recentUse is how long after its last request a model is still probed.
+	recentUse = 15 * time.Minute
+	// burstGap separates the first probes, which bring a target from unproven to proven.
+	burstGap = 100 * time.Millisecond
+	// A probe waits for its first token for half as long again as the loosest objective, within these bounds.
+	shortestProbeTimeout = 2 * time.Second
+	longestProbeTimeout  = 30 * time.Second
+	// outageRun is the number of bad probes in a row that is an outage, and no longer a tail.
+	outageRun = 4
+)
+
+// probing is the state of one deployment's probes.
+type probing struct {
+	windows [len(metrics)]window
+	running bool
+	// burst counts the probes since the evidence was last empty.
+	burst, badRun int
+	sent          uint64
+	// firstAskedAt is when a probe was first looked for, and startedAt when the last one began.
+	firstAskedAt, startedAt time.Time
+	// suspect asks for a probe soon: something has gone wrong since the last good answer.
+	suspect bool
+	// refused says that the target rejects the probe itself, so live trials must stand in.
+	refused bool
+}
+
+// Probe is a small inference that is due.
+type Probe struct {
+	*Attempt
+	API string
+	// Timeout bounds the wait for the first token.
+	Timeout time.Duration
+}
+
+func (o *option) probed() bool { return o.ProbeInterval > 0 && !o.deployment.probing.refused }
+
+// NextProbe returns a probe of the target if one is due. The caller sends it
+// and reports on its attempt as on any other.
+func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
+	r.lock()
+	defer r.unlock()
+	s := r.sites[target]
+	if s.ProbeInterval == 0 {
+		return Probe{}, false
+	}
+	for _, o := range s.options {
+		p := &o.deployment.probing
+		if p.firstAskedAt.IsZero() {
+			p.firstAskedAt = now
+		}
+		if p.running || !o.hasFreeSlot() {
+			continue
+		}
+		plan := r.planProbe(o, now)
+		q := o.deployment.quotas.find(plan.model)
+		jitter := 0.9 + 0.2*unitHash(p.sent, s.seed)
+		if plan.interval == 0 || within(p.startedAt, now, scale(plan.interval, jitter)) || q.cooling(now) && !q.held {
+			continue
+		}
+		a := seat{router: r, option: o}.occupy(plan.model, now)
+		a.api, a.timeout = plan.api, plan.timeout+a.setup+a.grace
+		p.running, p.startedAt = true, now
+		p.sent++
+		return Probe{Attempt: a, API: a.api, Timeout: a.timeout}, true
+	}
+	return Probe{}, false
+}
+
+// probePlan has no interval when no probe is needed.
+type probePlan struct {
+	model, api        string
+	interval, timeout time.Duration
+}
+
+func (r *Router) planProbe(o *option, now time.Time) probePlan {
+	p := &o.deployment.probing
+	plan, inUse, unobserved, out := probePlan{api: o.model.APIs[0]}, false, false, false
+	requested, tightest := o.route.pattern, longestProbeTimeout
+	for i := range r.policy.Classes {
+		c := r.classes[r.policy.Classes[i].Name]
+		f, lane, patience := o.route.flows[i], o.lanes[i], c.probePatience()
+		tightest = min(tightest, patience)
+		if !within(f.usedAt, now, recentUse) {
+			continue
+		}
+		inUse, out = true, out || lane.excluded
+		unobserved = unobserved || !within(lane.observedAt, now, o.ProbeInterval)
+		plan.timeout = max(plan.timeout, patience)
+		if f.model != "" {
+			if requested = f.model; slices.Contains(o.model.APIs, f.api) {
+				plan.api = f.api
+			}
+		}
+	}
+	if !inUse {
+		plan.timeout = tightest
+		first := o.route.pattern == o.Models[0].Pattern && within(p.firstAskedAt, now, recentUse)
+		if unobserved = true; !first {
+			return probePlan{}
+		}
+	}
+	plan.timeout = min(max(plan.timeout+plan.timeout/2, shortestProbeTimeout), longestProbeTimeout)
+	// A wildcard has nothing to ask for until a request has named a model.
+	if plan.model = o.upstreamName(requested); isWildcard(plan.model) {
+		return probePlan{}
+	}
+	if !within(p.startedAt, now, o.probeMemory()) && unobserved {
+		p.burst = 0
+	}
+	hurried := max(o.ProbeInterval/6, min(o.ProbeInterval/2, time.Second))
+	switch {
+	case p.refused:
+		plan.interval = o.probeMemory() - time.Second
+	case out, p.suspect && unobserved, p.suspect && o.deployment.overdueRun > 0:
+		plan.interval = hurried
+	case o.ProbeOnlySuspect:
+	case p.burst < minSamples:
+		plan.interval = min(burstGap, hurried)
+	case unobserved:
+		plan.interval = o.ProbeInterval
+	}
+	return plan
+}
+
+// probePatience is the wait for a first token after which a probe counts against the class.
+func (c *class) probePatience() time.Duration {
+	patience := longestProbeTimeout
+	for _, objective := range c.Objectives {
+		if objective.Metric != TokenGap {
+			patience = min(patience, objective.Limit)
+		}
+	}
+	return patience
+}
+
+func (a *Attempt) finishProbe(outcome Outcome, now time.Time) {
+	d := a.deployment
+	p := &d.probing
+	p.running = false
+	switch {
+	case outcome.Result == Cancelled:
+		return
+	case outcome.Result != Completed && !outcome.Result.blamesTarget(), outcome.Result == NotServed && !a.routeAnswers():
+		// The probe is at fault: its prompt, or its guess at the model's API.
+		p.refused = true
+		return
+	}
+	p.refused, p.burst = false, p.burst+1
+	// A probe that queued behind our own traffic says only that the target is busy.
+	if outcome.Result == TimedOut && a.crowded(now) {
+		return
+	}
+	a.cool(outcome, now)
+	// An embedding has no output, and so no first token or gaps.
+	a.streamed = outcome.OutputTokens > 0
+	values := [len(metrics)]time.Duration{a.firstTokenTime(), a.firstTokenTime() + outcome.Streaming, outcome.LongestGap}
+	bad := outcome.Result != Completed
+	for i := range a.router.policy.Classes {
+		a.class = a.router.classes[a.router.policy.Classes[i].Name]
+		bad = a.judgeProbe(outcome, values, now) && within(a.flow().usedAt, now, recentUse) || bad
+	}
+	a.recordProbe(outcome, values, bad, now)
+}
+
+// routeAnswers reports whether live traffic has shown the probe's API to be the right one.
+func (a *Attempt) routeAnswers() bool {
+	return slices.ContainsFunc(a.route.flows, func(f *flow) bool { return f.api == a.api })
+}
+
+// judgeProbe counts a probe for one class, and reports whether it was late.
+func (a *Attempt) judgeProbe(outcome Outcome, values [len(metrics)]time.Duration, now time.Time) (late bool) {
+	lane := a.lane()
+	tooImpatient := outcome.Result == TimedOut && now.Sub(a.clockStart()) < a.class.probePatience()-timerSlack
+	ownLimit := outcome.Result != Completed && outcome.Result != Failed && outcome.Result != TimedOut && isWildcard(a.model.Pattern)
+	if !a.current() || tooImpatient || ownLimit {
+		return false
+	}
+	a.observeAnswer(&lane.probed.failures, outcome.Result != Completed, allowedFailureShare, "probes failed", now)
+	if outcome.Result != Completed {
+		return false
+	}
+	grade := 0.0
+	for i := range a.class.Objectives {
+		objective := &a.class.Objectives[i]
+		if a.grace > 0 || objective.Metric != Total && !a.streamed {
+			continue
+		}
+		share := float64(values[objective.Metric.index()]) / float64(a.class.limit(objective))
+		if share > 1 && a.crowded(now) {
+			return false
+		}
+		grade = max(grade, share)
+		a.observeLateness(&lane.probed, objective, share > 1, now)
+	}
+	if lane.excluded && a.current() && grade <= 1 {
+		a.observeWhileOut(grade, now)
+	}
+	return grade > 1
+}
+
+func (a *Attempt) recordProbe(outcome Outcome, values [len(metrics)]time.Duration, bad bool, now time.Time) {
+	d := a.deployment
+	p := &d.probing
+	// An outage says nothing of the tail before or after it, so that is measured anew.
+	if !bad && p.badRun >= outageRun || !within(p.windows[Total.index()].newestAt, now, tallyMemory+a.probeMemory()) {
+		p.windows, p.burst = [len(metrics)]window{}, min(p.burst, 1)
+	}
+	if p.suspect = bad; bad {
+		p.badRun++
+	} else {
+		p.badRun = 0
+	}
+	if outcome.Result == TimedOut {
+		d.noteWait(a.timeout)
+		p.windows[FirstToken.index()].record(a.timeout, a.router.windowSize, now)
+	}
+	if outcome.Result != Completed || a.grace > 0 || a.crowded(now) {
+		return
+	}
+	d.noteWait(a.firstTokenTime())
+	for i, metric := range metrics {
+		if metric == Total || a.streamed {
+			p.windows[i].record(values[i], a.router.windowSize, now)
+		}
+	}
+	if !bad {
+		if d.total.add(outcome.OutputTokens, values[Total.index()]); a.streamed {
+			d.firstToken.add(0, values[FirstToken.index()])
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package admission
+
+import (
+	"fmt"
+	"maps"
+	"time"
+)
+
+const (
+	defaultCooldown = 5 * time.Second
+	// holdTime is how long a refused key or an empty account keeps a target out, unless it answers sooner.
+	holdTime = time.Minute
+	// unknownReset stands in for a reset time that the provider did not give.
+	unknownReset = time.Second
+	// mostQuotas bounds the state that client-chosen names under one wildcard can create.
+	mostQuotas = 256
+)
+
+// Allowance is what a provider says is left of one rate limit.
+type Allowance struct {
+	// Known is false when the provider did not say.
+	Known     bool
+	Remaining int
+	// Limit is the full allowance and Reset the time until it is full again; each is 0 when unknown.
+	Limit int
+	Reset time.Duration
+}
+
+// quotas holds limits by the target's model name: under a wildcard, one
+// model's spent quota must not stop the others.
+type quotas struct{ byModel map[string]*quota }
+
+type quota struct {
+	coolsUntil, coolingSince time.Time
+	// firm says that the provider named the time, so that trying earlier is pointless.
+	firm bool
+	// held marks a refused key or an empty account, which a probe may find mended.
+	held bool
+
+	requests, tokens allowance
+}
+
+type allowance struct {
+	Allowance
+	at time.Time
+}
+
+func (q *quotas) find(model string) *quota { return q.byModel[model] }
+
+// claim returns a model's quota. When too many are live, it returns one that is not kept.
+func (q *quotas) claim(model string, now time.Time) *quota {
+	if found := q.byModel[model]; found != nil {
+		return found
+	}
+	if q.byModel == nil {
+		q.byModel = make(map[string]*quota)
+	}
+	if len(q.byModel) >= mostQuotas {
+		maps.DeleteFunc(q.byModel, func(_ string, old *quota) bool { return !old.cooling(now) })
+	}
+	created := new(quota)
+	if len(q.byModel) < mostQuotas {
+		q.byModel[model] = created
+	}
+	return created
+}
+
+func (q *quota) cooling(now time.Time) bool { return q != nil && now.Before(q.coolsUntil) }
+
+// covers reports whether the rate limits leave room for a request of this many tokens.
+func (q *quota) covers(tokens int, now time.Time) bool {
+	return q == nil || q.requests.covers(1, now) && q.tokens.covers(tokens, now)
+}
+
+// covers credits the refill since the provider last spoke.
+func (a *allowance) covers(need int, now time.Time) bool {
+	if !a.Known || a.Remaining >= need {
+		return true
+	}
+	reset := a.Reset
+	if reset == 0 {
+		reset = unknownReset
+	}
+	// A long reset is tested by a request now and then, in case the limit was raised.
+	elapsed := now.Sub(a.at)
+	return elapsed >= min(reset, holdTime) || float64(a.Remaining)+float64(a.Limit-a.Remaining)*float64(elapsed)/float64(reset) >= float64(need)
+}
+
+func (q *quota) spend(tokens int) {
+	if q != nil {
+		q.requests.Remaining--
+		q.tokens.Remaining -= tokens
+	}
+}
+
+// Allow reports the rate-limit headers of the attempt's response.
+func (a *Attempt) Allow(requests, tokens Allowance, now time.Time) {
+	if !requests.Known && !tokens.Known {
+		return
+	}
+	a.router.lock()
+	defer a.router.unlock()
+	q := a.deployment.quotas.claim(a.modelName, now)
+	q.requests, q.tokens = allowance{requests, now}, allowance{tokens, now}
+}
+
+// cool starts the cooldown that an outcome asks for, if any.
+func (a *Attempt) cool(outcome Outcome, now time.Time) {
+	wait, kind, why := outcome.RetryAfter, "cooldown", "it asked for a pause"
+	switch outcome.Result {
+	case RateLimited:
+		why = "it is rate limited"
+	case NotServed:
+		why = "it does not have the model or route"
+	case KeyRefused:
+		wait, kind, why = holdTime, "held", "it refuses the key"
+	case OutOfCredit:
+		wait, kind, why = holdTime, "held", "its account is out of credit"
+	default:
+		if wait == 0 {
+			return
+		}
+	}
+	firm := kind == "cooldown" && wait > 0
+	if wait == 0 {
+		wait = defaultCooldown
+	}
+	q := a.deployment.quotas.claim(a.modelName, now)
+	if !q.cooling(now) {
+		q.coolingSince = now
+		a.router.decide(a.option, Decision{Kind: kind, Gate: GateReadiness, Reason: fmt.Sprintf("%s: out for %s", why, round(wait))}, now)
+	} else if q.firm && !firm && kind == "cooldown" {
+		return
+	}
+	q.coolsUntil, q.firm, q.held = now.Add(wait), firm, kind == "held"
+}
+
+// liftCooldown ends a cooldown that a later attempt has shown to be over.
+func (a *Attempt) liftCooldown(now time.Time) {
+	if q := a.deployment.quotas.find(a.modelName); q.cooling(now) && a.startedAt.After(q.coolingSince) {
+		q.coolsUntil = now
+	}
+}
