@@ -1,0 +1,28 @@
+package config
+
+import "github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+// Route is the JSON form of one llm_failover handler.
+type Route struct {
+	// Rules that choose a request's class. The first match wins; with none, the class is "default".
+	Classify []ClassifyRule `json:"classify,omitempty"`
+	// Rules that restrict the targets. Every match applies.
+	Require []RequireRule `json:"require,omitempty"`
+	// More JSON routes to forward, each starting with /v1/.
+	Pass []string `json:"pass,omitempty"`
+}
+
+// ClassifyRule gives a class to the requests that match.
+type ClassifyRule struct {
+	// With no matchers, every request matches.
+	MatchRaw caddyhttp.RawMatcherSets `json:"match,omitempty" caddy:"namespace=http.matchers"`
+	Class    string                   `json:"class"`
+}
+
+// RequireRule restricts the requests that match to targets whose label, or "region", has one of the values.
+type RequireRule struct {
+	// With no matchers, every request matches.
+	MatchRaw caddyhttp.RawMatcherSets `json:"match,omitempty" caddy:"namespace=http.matchers"`
+	Key      string                   `json:"key"`
+	Values   []string                 `json:"values"`
+}
