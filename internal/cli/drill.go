@@ -31,7 +31,7 @@ func drillCommand() *cobra.Command {
 		Short:   "Measures the proxy through simulated incidents",
 		Long:    drillHelp(),
 		Example: "  caddy llm-failover drill stall flapping --stock",
-		RunE:    func(cmd *cobra.Command, names []string) error { return f.run(cmd, names) },
+		RunE:    f.run,
 	}
 	flags, s := cmd.Flags(), &f.settings
 	flags.Float64Var(&s.Rate, "rate", s.Rate, "requests a second")
@@ -68,7 +68,7 @@ Incidents (all of them when none is named):
 	return help.String()
 }
 
-func (f drillFlags) run(cmd *cobra.Command, names []string) error {
+func (f *drillFlags) run(cmd *cobra.Command, names []string) error {
 	incidents, err := drill.Select(names)
 	if err != nil {
 		return err
@@ -88,13 +88,13 @@ func (f drillFlags) run(cmd *cobra.Command, names []string) error {
 	case len(results) == 0:
 		return err
 	case f.json:
-		return errors.Join(err, writeJSON(cmd.OutOrStdout(), f, results))
+		return errors.Join(err, writeJSON(cmd.OutOrStdout(), *f, results))
 	}
 	return errors.Join(err, writeTable(cmd.OutOrStdout(), results))
 }
 
 // resolve applies the flags that depend on one another.
-func (f drillFlags) resolve(given func(flag string) bool) (drill.Settings, error) {
+func (f *drillFlags) resolve(given func(flag string) bool) (drill.Settings, error) {
 	s := f.settings
 	if s.PluginDefaults && !given("recovery") {
 		s.Recovery = defaultsRecovery
@@ -117,7 +117,7 @@ func (f drillFlags) resolve(given func(flag string) bool) (drill.Settings, error
 	return s, errors.Join(err, file.Close())
 }
 
-func (f drillFlags) play(ctx context.Context, incidents []drill.Incident, progress io.Writer) ([]drill.Result, error) {
+func (f *drillFlags) play(ctx context.Context, incidents []drill.Incident, progress io.Writer) ([]drill.Result, error) {
 	proxies := []drill.Proxy{drill.Plugin}
 	if f.stock {
 		proxies = append(proxies, drill.Stock)
