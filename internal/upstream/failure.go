@@ -1,0 +1,101 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// errStalled cancels a call whose target has been silent for too long.
+var errStalled = errors.New("the target was silent for too long")
+
+// Failure is an attempt that gave no answer, or not a whole one. It holds no key.
+type Failure struct {
+	// ProviderError has only its Cause when the target sent no error. The
+	// provider's Code and Message may quote the prompt: they are for the client alone.
+	wire.ProviderError
+	// Header and Body are the target's error response, when it sent one.
+	Header http.Header
+	Body   []byte
+	// InStream says that Body is an error found inside a 200.
+	InStream   bool
+	RetryAfter time.Duration
+	// Err is what the proxy observed, for the log.
+	Err error
+	// Cancelled says that our side gave up first.
+	Cancelled bool
+}
+
+// Error describes the failure without the provider's text.
+func (f *Failure) Error() string {
+	if f.Err != nil {
+		return string(f.Cause) + ": " + f.Err.Error()
+	}
+	return string(f.Cause)
+}
+
+// Outcome is what the failure means for admission.
+func (f *Failure) Outcome() admission.Outcome {
+	result := admission.Failed
+	switch f.Cause {
+	case wire.Rejected:
+		result = admission.Rejected
+	case wire.ContextTooLong:
+		result = admission.TooLong
+	case wire.TooLarge:
+		result = admission.Skipped
+	case wire.RateLimited:
+		result = admission.RateLimited
+	case wire.OutOfCredit:
+		result = admission.OutOfCredit
+	case wire.BadKey:
+		result = admission.KeyRefused
+	case wire.NotServed:
+		result = admission.NotServed
+	case wire.TimedOut:
+		result = admission.TimedOut
+	}
+	if f.Cancelled {
+		result = admission.Cancelled
+	}
+	return admission.Outcome{Result: result, RetryAfter: f.RetryAfter}
+}
+
+func observed(cause wire.Cause, err error) *Failure {
+	return &Failure{ProviderError: wire.ProviderError{Cause: cause}, Err: err}
+}
+
+// broken explains an I/O error, which is the given cause unless a clock or our own side ended the call.
+func (x *exchange) broken(cause wire.Cause, err error) *Failure {
+	reason := context.Cause(x.ctx)
+	netErr, _ := errors.AsType[net.Error](err)
+	switch {
+	case errors.Is(reason, errStalled), errors.Is(reason, context.DeadlineExceeded):
+		return observed(wire.TimedOut, reason)
+	case reason != nil:
+		failure := observed(wire.Cut, context.Canceled)
+		failure.Cancelled = true
+		return failure
+	case errors.Is(err, wire.ErrEventTooLarge):
+		cause = wire.BadResponse
+	case netErr != nil && netErr.Timeout():
+		cause = wire.TimedOut
+	}
+	return observed(cause, errors.New(string(x.secrets.scrub([]byte(err.Error())))))
+}
+
+// reported takes an error that the target sent, with its status or inside a 200.
+func (x *exchange) reported(status int, body []byte) *Failure {
+	body = x.secrets.scrub(append([]byte(nil), body...))
+	failure := &Failure{ProviderError: wire.ReadError(status, body), Header: x.response.Header, Body: body, InStream: status == http.StatusOK}
+	// Anthropic has sent Retry-After with a 200, where it means nothing.
+	if !failure.InStream && (failure.Cause == wire.RateLimited || failure.Cause == wire.Overloaded || failure.Cause == wire.ServerError) {
+		failure.RetryAfter = wire.RetryAfter(x.response.Header, time.Now())
+	}
+	return failure
+}

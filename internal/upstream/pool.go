@@ -1,0 +1,130 @@
+package upstream
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+	"github.com/tidwall/gjson"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+)
+
+const (
+	// idleConnections replaces the stock 32, which a shift over HTTP/1.1 would exhaust.
+	idleConnections  = 1024
+	handshakeTimeout = 10 * time.Second
+	// Without pings, a black-holed HTTP/2 connection stays in the pool and takes every request.
+	pingAfter, pingTimeout = 2 * time.Second, 2 * time.Second
+)
+
+// pools keeps connections open across reloads.
+var pools = caddy.NewUsagePool()
+
+// pool is one target's connections.
+type pool struct {
+	transport *reverseproxy.HTTPTransport
+	// aside reaches gauges and dependencies on other origins.
+	aside      *http.Transport
+	open, busy atomic.Int64
+}
+
+// Destruct implements caddy.Destructor.
+func (p *pool) Destruct() error {
+	p.aside.CloseIdleConnections()
+	return p.transport.Cleanup()
+}
+
+type poolKey [sha256.Size]byte
+
+func acquirePool(ctx caddy.Context, endpoint *config.Endpoint) (*pool, poolKey, error) {
+	transport := endpoint.Transport
+	if transport == nil {
+		transport = new(reverseproxy.HTTPTransport)
+	}
+	key, err := keyOf(endpoint, transport)
+	if err != nil {
+		return nil, key, err
+	}
+	value, _, err := pools.LoadOrNew(key, func() (caddy.Destructor, error) { return newPool(ctx, transport) })
+	if err != nil {
+		return nil, key, err
+	}
+	return value.(*pool), key, nil
+}
+
+// keyOf covers the contents of certificate files, so that a reload picks up renewed ones.
+func keyOf(endpoint *config.Endpoint, transport *reverseproxy.HTTPTransport) (poolKey, error) {
+	settings, err := json.Marshal(transport)
+	if err != nil {
+		return poolKey{}, err
+	}
+	identity := fmt.Appendf(nil, "%q %s %s %s", endpoint.Name, endpoint.URL.Scheme, endpoint.URL.Host, settings)
+	tls := gjson.GetBytes(settings, "tls")
+	for _, field := range []string{"client_certificate_file", "client_certificate_key_file", "root_ca_pem_files", "ca.pem_files"} {
+		for _, path := range tls.Get(field).Array() {
+			contents, err := os.ReadFile(path.Str)
+			if err != nil {
+				return poolKey{}, err
+			}
+			identity = append(identity, contents...)
+		}
+	}
+	// Trust that lives in another app belongs to one configuration, so that pool is not shared.
+	if provider := tls.Get("ca.provider").Str; provider != "" && provider != "file" && provider != "inline" || tls.Get("client_certificate_automate").Exists() {
+		identity = append(identity, rand.Text()...)
+	}
+	return sha256.Sum256(identity), nil
+}
+
+func newPool(ctx caddy.Context, stock *reverseproxy.HTTPTransport) (*pool, error) {
+	if stock.KeepAlive == nil {
+		stock.KeepAlive = new(reverseproxy.KeepAlive)
+	}
+	if stock.KeepAlive.MaxIdleConnsPerHost == 0 {
+		stock.KeepAlive.MaxIdleConnsPerHost = idleConnections
+	}
+	if err := stock.Provision(ctx); err != nil {
+		return nil, err
+	}
+	inner := stock.Transport
+	p := &pool{transport: stock, aside: &http.Transport{Proxy: inner.Proxy, IdleConnTimeout: inner.IdleConnTimeout}}
+	if inner.TLSClientConfig != nil {
+		p.aside.TLSClientConfig = inner.TLSClientConfig.Clone()
+		p.aside.TLSClientConfig.ServerName, p.aside.TLSClientConfig.NextProtos = "", nil
+	}
+	inner.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout}
+	if inner.TLSHandshakeTimeout == 0 {
+		inner.TLSHandshakeTimeout = handshakeTimeout
+	}
+	dial := inner.DialContext
+	inner.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		p.open.Add(1)
+		return &countedConn{Conn: conn, uncount: sync.OnceFunc(func() { p.open.Add(-1) })}, nil
+	}
+	return p, nil
+}
+
+type countedConn struct {
+	net.Conn
+	uncount func()
+}
+
+func (c *countedConn) Close() error {
+	c.uncount()
+	return c.Conn.Close()
+}

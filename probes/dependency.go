@@ -1,0 +1,37 @@
+package probes
+
+import (
+	"context"
+	"strings"
+	"time"
+)
+
+const (
+	dependencyInterval = time.Second
+	// dependencyRun is how many checks in a row it takes to change the verdict.
+	dependencyRun = 2
+)
+
+func watchDependencies(ctx context.Context, options Options) {
+	if len(options.DependsOn) == 0 {
+		// An earlier configuration may have had some.
+		options.Router.ReportDependency(options.Target, "", time.Now())
+		return
+	}
+	previous, run := "", 0
+	every(ctx, dependencyInterval, func() {
+		failing := ""
+		for _, url := range options.DependsOn {
+			if _, err := fetch(ctx, options.Client, url); err != nil {
+				failing, _, _ = strings.Cut(url, "?") // the query may hold a key
+				break
+			}
+		}
+		if run++; (failing == "") != (previous == "") {
+			run = 1
+		}
+		if previous = failing; run >= dependencyRun && ctx.Err() == nil {
+			options.Router.ReportDependency(options.Target, failing, time.Now())
+		}
+	})
+}

@@ -1,0 +1,30 @@
+package probes
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+)
+
+const (
+	// fetchTimeout also ends the scrape of a llama.cpp whose threads are all streaming.
+	fetchTimeout = 2 * time.Second
+	maxPageBytes = 8 << 20
+)
+
+// fetch returns the body of a page that answers 2xx.
+func fetch(ctx context.Context, client Client, url string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	response, err := client.Get(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	page, err := io.ReadAll(io.LimitReader(response.Body, maxPageBytes))
+	if response.StatusCode/100 != 2 {
+		return nil, fmt.Errorf("status %d", response.StatusCode)
+	}
+	return page, err
+}

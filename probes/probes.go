@@ -1,0 +1,74 @@
+// Package probes watches one target in the background: it runs small real
+// inferences, reads queue gauges, checks dependencies and keeps connections
+// warm. It only reports; the router judges.
+package probes
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+)
+
+// Client reaches the target. Its methods are called concurrently, and it will gain none.
+type Client interface {
+	// Infer sends a probe and finishes its attempt.
+	Infer(ctx context.Context, probe admission.Probe)
+	// Get fetches a URL.
+	Get(ctx context.Context, url string) (*http.Response, error)
+	// Touch makes a free request through the connection pool of live traffic.
+	Touch(ctx context.Context) (*http.Response, error)
+	// Connections counts that pool's open connections, and the calls using them.
+	Connections() (open, busy int)
+}
+
+// Options says what to watch.
+type Options struct {
+	Router *admission.Router
+	// Target is one of the router's.
+	Target string
+	Client Client
+	// MetricsURL serves the queue gauges of vLLM, SGLang, TGI or llama.cpp; it may be empty.
+	MetricsURL string
+	// DependsOn lists URLs that must answer 2xx.
+	DependsOn []string
+	// Warm keeps connections open for a shift: at most WarmLimit, unless that is 0.
+	Warm      bool
+	WarmLimit int
+	// OnError, if set, is told when the gauges become unreadable.
+	OnError func(error)
+}
+
+// inferenceTick is how often the router is asked whether a probe is due.
+const inferenceTick = 50 * time.Millisecond
+
+// Run watches the target until ctx ends, and returns once all its work has stopped.
+func Run(ctx context.Context, options Options) {
+	var work sync.WaitGroup
+	defer work.Wait()
+	if options.MetricsURL != "" {
+		work.Go(func() { watchQueue(ctx, options) })
+	}
+	work.Go(func() { watchDependencies(ctx, options) })
+	work.Go(func() { keepWarm(ctx, options) })
+	every(ctx, inferenceTick, func() {
+		if probe, due := options.Router.NextProbe(options.Target, time.Now()); due {
+			work.Go(func() { options.Client.Infer(ctx, probe) })
+		}
+	})
+}
+
+// every calls do at once and then at each interval, until ctx ends.
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		do()
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package probes
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+)
+
+const (
+	linkInterval = 250 * time.Millisecond
+	// Rounds of warming lie between these two intervals apart.
+	shortestRest, longestRest = time.Second, 30 * time.Second
+	// streamsPerConnection is what an HTTP/2 server usually allows at least.
+	streamsPerConnection = 100
+)
+
+// warmer keeps as many connections open as a full shift to the target would need.
+type warmer struct {
+	Options
+	multiplexed bool
+	roundAt     time.Time
+	// rest is the least time between rounds. It grows while rounds achieve nothing.
+	rest time.Duration
+}
+
+func keepWarm(ctx context.Context, options Options) {
+	w := warmer{Options: options}
+	every(ctx, linkInterval, func() {
+		open, busy := w.Client.Connections()
+		wanted := w.report(admission.Link{})
+		if w.multiplexed {
+			wanted, busy = (wanted+streamsPerConnection-1)/streamsPerConnection, 0
+		}
+		if w.WarmLimit > 0 {
+			wanted = min(wanted, w.WarmLimit)
+		}
+		first, rested := w.roundAt.IsZero(), time.Since(w.roundAt)
+		short := open < wanted-wanted/8 && rested >= w.rest
+		// Idle connections are used now and then, or both ends would time them out.
+		if w.Warm && (first || short || wanted > busy && rested >= longestRest) {
+			w.round(ctx, max(1, wanted-busy))
+		}
+	})
+}
+
+func (w *warmer) report(link admission.Link) (wanted int) {
+	link.Open, _ = w.Client.Connections()
+	link.Multiplexed = w.multiplexed
+	return w.Router.ReportLink(w.Target, link, time.Now())
+}
+
+// round opens or refreshes count connections, then checks that one is really
+// reused. The difference between a new and a reused one is the cost of set-up.
+func (w *warmer) round(ctx context.Context, count int) {
+	ctx, cancel := context.WithTimeout(ctx, 2*fetchTimeout)
+	defer cancel()
+	touches := make([]touch, count)
+	var all sync.WaitGroup
+	for i := range touches {
+		all.Go(func() { touches[i] = w.touch(ctx) })
+	}
+	// Holding every response until the last has come forces a connection for each.
+	all.Wait()
+	var fresh []time.Duration
+	for _, t := range touches {
+		if t.finish(); t.response != nil && !t.reused {
+			fresh = append(fresh, t.took)
+		}
+	}
+	check := w.touch(ctx)
+	check.finish()
+	w.roundAt = time.Now()
+	if check.response == nil || !check.reused {
+		w.rest = min(max(4*w.rest, shortestRest), 10*longestRest)
+		return
+	}
+	w.rest, w.multiplexed = shortestRest, check.response.ProtoMajor > 1
+	link := admission.Link{RoundTrip: check.took}
+	if slices.Sort(fresh); len(fresh) > 0 {
+		link.Setup = max(fresh[len(fresh)/2]-check.took, 1)
+	}
+	w.report(link)
+}
+
+// touch has no response if it failed. Any status will do: the connection is what counts.
+type touch struct {
+	response *http.Response
+	reused   bool
+	took     time.Duration
+}
+
+func (w *warmer) touch(ctx context.Context) touch {
+	var reused atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused.Store(info.Reused) }})
+	began := time.Now()
+	response, err := w.Client.Touch(ctx) //nolint:bodyclose // closed by finish
+	if err != nil {
+		return touch{}
+	}
+	return touch{response: response, reused: reused.Load(), took: time.Since(began)}
+}
+
+// finish reads the response to its end, which returns the connection to the pool.
+func (t touch) finish() {
+	if t.response != nil {
+		_, _ = io.Copy(io.Discard, io.LimitReader(t.response.Body, maxPageBytes))
+		_ = t.response.Body.Close()
+	}
+}
