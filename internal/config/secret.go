@@ -1,7 +1,165 @@
 package config
 
-// Secret is a configured value that may come from {env.X} and {file.X}.
-type Secret struct{ value string }
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
 
-// Value returns the current value.
-func (s *Secret) Value() string { return s.value }
+	"golang.org/x/net/http/httpguts"
+)
+
+// Secret is a configured value that may come from {env.X} and {file.X}.
+type Secret struct{ pieces []*piece }
+
+// piece is one stretch of a secret. Without a file, it never changes.
+type piece struct {
+	file     string
+	lastGood atomic.Pointer[string]
+}
+
+// NewSecret reads the placeholders in a value. Its errors never show the value.
+func NewSecret(written string) (*Secret, error) {
+	parts, err := parseTemplate(written)
+	if err != nil {
+		return nil, fmt.Errorf("the value %w", err)
+	}
+	return parts.load()
+}
+
+// Value returns the current value, rereading any files. One that is missing,
+// empty or unfit for a header, as during a rotation, gives its last good
+// content. It is safe for concurrent use.
+func (s *Secret) Value() string {
+	var value string
+	for _, p := range s.pieces {
+		value += p.current()
+	}
+	return value
+}
+
+// String keeps the value out of logs.
+func (*Secret) String() string { return "[secret]" }
+
+func (p *piece) current() string {
+	if p.file != "" {
+		if text, err := readSecretFile(p.file); err == nil {
+			p.lastGood.Store(&text)
+			return text
+		}
+	}
+	return *p.lastGood.Load()
+}
+
+// template is a value as written. It has one part unless it has placeholders.
+type template []part
+
+type part struct {
+	kind partKind
+	// text is the literal text, the variable's name or the file's path.
+	text string
+}
+
+type partKind string
+
+const fromText, fromEnv, fromFile partKind = "", "env", "file"
+
+var (
+	placeholder = regexp.MustCompile(`\{(env|file)\.([^{}]+)\}`)
+	// strayPlaceholder leaves JSON alone, which some gateways take in a header.
+	strayPlaceholder = regexp.MustCompile(`\{[$A-Za-z]|(^| )\$[A-Z_][A-Z0-9_]*$`)
+)
+
+// parseTemplate's errors continue a sentence that starts with the setting's name.
+func parseTemplate(written string) (template, error) {
+	var parts template
+	rest := 0
+	for _, at := range placeholder.FindAllStringSubmatchIndex(written, -1) {
+		parts = append(parts,
+			part{fromText, written[rest:at[0]]},
+			part{partKind(written[at[2]:at[3]]), written[at[4]:at[5]]})
+		rest = at[1]
+	}
+	parts = append(parts, part{fromText, written[rest:]})
+	for _, p := range parts {
+		switch {
+		case p.kind != fromText:
+		case strayPlaceholder.MatchString(p.text):
+			return nil, errors.New("has a placeholder that does not work here; write {env.NAME} or {file.PATH}")
+		case !httpguts.ValidHeaderFieldValue(p.text):
+			return nil, errors.New("has a line break or another control character; remove it")
+		}
+	}
+	return parts, nil
+}
+
+func (t template) load() (*Secret, error) {
+	secret := new(Secret)
+	for _, p := range t {
+		loaded, text := new(piece), p.text
+		var err error
+		switch p.kind {
+		case fromEnv:
+			text, err = readSecretVariable(p.text)
+		case fromFile:
+			loaded.file = p.text
+			text, err = readSecretFile(p.text)
+		case fromText:
+		}
+		if err != nil {
+			return nil, fmt.Errorf("{%s.%s} %w", p.kind, p.text, err)
+		}
+		loaded.lastGood.Store(&text)
+		secret.pieces = append(secret.pieces, loaded)
+	}
+	return secret, nil
+}
+
+func readSecretVariable(name string) (string, error) {
+	text := os.Getenv(name)
+	if strings.TrimSpace(text) == "" {
+		return "", fmt.Errorf("is unset or empty; set %s in the environment of the Caddy server", name)
+	}
+	return cleanSecret(text)
+}
+
+// maxSecretFile is above what servers accept in a header.
+const maxSecretFile = 64 << 10
+
+func readSecretFile(path string) (string, error) {
+	// Opening a pipe would block the request.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return "", errors.New("is not a regular file; name the file that holds the value")
+	}
+	content, err := readAtMost(path, maxSecretFile+1)
+	if err != nil {
+		return "", fmt.Errorf("cannot be read (%w); check the path, and that the Caddy server may read it", err)
+	}
+	if len(content) > maxSecretFile {
+		return "", errors.New("is over 64KiB; name a file that holds only the value")
+	}
+	return cleanSecret(string(content))
+}
+
+func readAtMost(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	content, err := io.ReadAll(io.LimitReader(file, limit))
+	return content, errors.Join(err, file.Close())
+}
+
+func cleanSecret(text string) (string, error) {
+	text = strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF"))
+	switch {
+	case text == "":
+		return "", errors.New("is empty; put the value in it")
+	case !httpguts.ValidHeaderFieldValue(text):
+		return "", errors.New("has several lines or a control character; keep only the value, as one line of UTF-8")
+	}
+	return text, nil
+}

@@ -1,0 +1,156 @@
+package config
+
+import "github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
+// Options is the JSON form of the llm_failover app.
+type Options struct {
+	// The region in which this instance stands. Without it, every target counts as local.
+	LocalRegion string `json:"local_region,omitempty"`
+	// How targets are probed, unless a target says otherwise.
+	Probe *Probe `json:"probe,omitempty"`
+	// How targets leave and return, unless a class says otherwise.
+	Hysteresis *Hysteresis `json:"hysteresis,omitempty"`
+	// The largest request body, after decompression. Default: 32MiB.
+	MaxBody Size `json:"max_body,omitempty"`
+	// The places that can answer, by name. At least one is required.
+	Targets Targets `json:"targets,omitempty"`
+	// The kinds of traffic, by name. The class "default" always exists; unless
+	// it is given an objective, it has a ttft p95 of 10s.
+	Classes Classes `json:"classes,omitempty"`
+}
+
+// Probe sets the small real inferences that test a target.
+type Probe struct {
+	// The time between probes. Default: 30s.
+	Interval Duration `json:"interval,omitempty"`
+	// "always", "suspect" (only after a failure) or "never", which also turns
+	// off connection warming. Default: "always", or "suspect" for Ollama.
+	When string `json:"when,omitempty"`
+	// The text that a probe sends. Default: "Count from 1 to 5."
+	Prompt string `json:"prompt,omitempty"`
+}
+
+// Hysteresis sets how a target leaves a class and returns to it.
+type Hysteresis struct {
+	// The number of consecutive bad observations that exclude a target. Default: 3.
+	Enter *int `json:"enter,omitempty"`
+	// The number of consecutive good observations that let it return. Default: 5.
+	Recover *int `json:"recover,omitempty"`
+	// The share of the objective inside which an observation is good. Default: 80%.
+	RecoverBelow Share `json:"recover_below,omitempty"`
+	// The least time for which a target stays out; may be 0s. Default: 30s.
+	Dwell Duration `json:"dwell,omitempty"`
+	// The time over which traffic returns; 0s returns it at once. Default: 60s.
+	Ramp Duration `json:"ramp,omitempty"`
+}
+
+// Target is one place that can answer.
+type Target struct {
+	// The base URL that an SDK would be given, such as https://api.openai.com/v1.
+	// It may have a query and {env.NAME} placeholders. Required.
+	URL string `json:"url"`
+	// Where the target stands. Default: the local region.
+	Region string `json:"region,omitempty"`
+	// A preset for apis, auth, cap_field and cold_start: anthropic, azure, generic,
+	// groq, llamacpp, ollama, openai, openrouter, sglang, tgi or vllm. Default: generic.
+	Provider string `json:"provider,omitempty"`
+	// The APIs spoken, among chat, completions, responses, embeddings and
+	// messages. The first is probed until traffic shows another.
+	APIs []string `json:"apis,omitempty"`
+	// "bearer", or the name of the header that carries the key.
+	Auth string `json:"auth,omitempty"`
+	// The field that limits a chat answer: max_tokens, max_completion_tokens or n_predict.
+	CapField string `json:"cap_field,omitempty"`
+	// How long an idle model may take to load; 0s means that it is always loaded.
+	ColdStart Duration `json:"cold_start,omitempty"`
+	// The target's key. Prefer {env.NAME} or {file.PATH}: a literal key shows in
+	// the admin API. A file is reread on each use, so it can be rotated.
+	APIKey string `json:"api_key,omitempty"`
+	// Extra request headers. Values take the same placeholders as api_key.
+	Headers map[string]string `json:"headers,omitempty"`
+	// The models served. At least one is required; the first is probed at start.
+	Models []Model `json:"models,omitempty"`
+	// Lower tiers are used first. Default: 0.
+	Tier int `json:"tier,omitempty"`
+	// The target's share of its tier. Default: 1.
+	Weight *int `json:"weight,omitempty"`
+	// Why traffic may come here from a better-placed target: any of "failure",
+	// "full" and "slow". Default: all three.
+	UseOn []string `json:"use_on,omitempty"`
+	// The most requests at once. Default: learned from the time to first token.
+	Capacity *int `json:"capacity,omitempty"`
+	// The URL of the server's Prometheus metrics, read for queue gauges.
+	Metrics string `json:"metrics,omitempty"`
+	// URLs that must answer 2xx for the target to be used.
+	DependsOn []string `json:"depends_on,omitempty"`
+	// Facts that a route's require rules can ask for.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Overrides the app's probe settings, field by field.
+	Probe *Probe `json:"probe,omitempty"`
+	// The options of reverse_proxy's http transport: TLS trust, client certificates, timeouts.
+	Transport *Transport `json:"transport,omitempty"`
+}
+
+// Model is what a target serves under one name.
+type Model struct {
+	// The name that clients send, or a prefix followed by "*". Exact names win.
+	Name string `json:"name"`
+	// The target's own name for the model. Default: the name that the client sent.
+	Upstream string `json:"upstream,omitempty"`
+	// The APIs spoken for this model. Default: the target's.
+	APIs []string `json:"apis,omitempty"`
+	// The most requests at once for this model. Default: no limit of its own.
+	Capacity *int `json:"capacity,omitempty"`
+	// The model's context window, in tokens. Default: unknown.
+	ContextWindow *int `json:"context_window,omitempty"`
+}
+
+// Transport has the same JSON form as the transport of a stock reverse_proxy.
+type Transport struct {
+	// "http", which is also the default.
+	Protocol string `json:"protocol,omitempty"`
+	reverseproxy.HTTPTransport
+}
+
+// Class is one kind of traffic and what it is promised.
+type Class struct {
+	// Limits on the time to the first token, such as {"p95": "800ms"}.
+	TTFT Objectives `json:"ttft,omitempty"`
+	// Limits on the time to the end of the answer.
+	Total Objectives `json:"total,omitempty"`
+	// Limits on each answer's longest pause after its first token.
+	TokenGap Objectives `json:"token_gap,omitempty"`
+	// Who gets scarce slots; higher wins. Default: 0.
+	Priority int `json:"priority,omitempty"`
+	// The time that the network between client and proxy adds. Default: 0s.
+	ClientNetwork Duration `json:"client_network,omitempty"`
+	// Looser admission just after traffic shifts. Default: none.
+	Transition *Transition `json:"transition,omitempty"`
+	// Which slow requests get a backup: "streams", "all" (non-streamed calls too),
+	// "replace" (cancels the late attempt first) or "off". Default: "streams".
+	Hedge string `json:"hedge,omitempty"`
+	// Whether requests may leave the local region: "allow", "opt_in" (by the
+	// X-Failover request header) or "deny". Default: "allow".
+	CrossRegion string `json:"cross_region,omitempty"`
+	// Whether a fallback may be used before it has evidence: "allow" or "deny". Default: "allow".
+	Unproven string `json:"unproven,omitempty"`
+	// The most attempts for one request, backups included. Default: 3.
+	MaxAttempts *int `json:"max_attempts,omitempty"`
+	// The longest silence that an answer may keep. Default: 5m.
+	StallTimeout Duration `json:"stall_timeout,omitempty"`
+	// The longest that a request may take. Default: 30m.
+	Timeout Duration `json:"timeout,omitempty"`
+	// Overrides the app's hysteresis, field by field.
+	Hysteresis *Hysteresis `json:"hysteresis,omitempty"`
+}
+
+// Objectives maps a percentile, such as "p95" or "p99.9", to its limit.
+type Objectives map[string]Duration
+
+// Transition admits fallbacks against looser objectives just after a shift.
+type Transition struct {
+	// How long the looser objectives last. Required.
+	Duration Duration `json:"duration"`
+	// What the objectives are multiplied by; at least 1. Required.
+	Factor float64 `json:"factor"`
+}

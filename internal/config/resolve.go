@@ -1,0 +1,76 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+)
+
+const defaultMaxBody = 32 << 20
+
+// Resolve checks the options and applies defaults and presets. It reads the
+// environment and key files, and leaves the options as they are.
+func (o *Options) Resolve() (*Resolved, error) {
+	resolved, err := o.resolve(newChecker(true))
+	if err != nil {
+		return nil, o.rememberedLines().Locate(err)
+	}
+	return resolved, nil
+}
+
+// Outline is Resolve without the environment and files, which may differ where
+// a Caddyfile is adapted. Its result is fit only for Route.Check.
+func (o *Options) Outline() (*Resolved, error) { return o.resolve(newChecker(false)) }
+
+func (o *Options) resolve(c checker) (*Resolved, error) {
+	r := &Resolved{
+		Policy:    admission.Policy{LocalRegion: c.at("local_region").optionalName(o.LocalRegion)},
+		MaxBody:   c.at("max_body").size(o.MaxBody, defaultMaxBody),
+		Endpoints: make(map[string]*Endpoint),
+		Classes:   make(map[string]ClassRules),
+	}
+	o.resolveTargets(c, r)
+	o.resolveClasses(c, r)
+	if c.err != nil {
+		return nil, c.err
+	}
+	return r, nil
+}
+
+func (o *Options) resolveTargets(c checker, r *Resolved) {
+	probe := o.Probe.over(c.at("probe"), defaultProbing)
+	if len(o.Targets) == 0 {
+		c.failf("there are no targets; add one with a base URL and a model")
+	}
+	for _, name := range sortedKeys(o.Targets) {
+		at := c.at("targets").key(name)
+		at.called("a target's name").name(name)
+		target, endpoint := o.Targets[name].resolve(at.about("target", name), name, o.LocalRegion, probe)
+		r.Policy.Targets = append(r.Policy.Targets, target)
+		r.Endpoints[name] = endpoint
+		for _, model := range target.Models {
+			r.Models = append(r.Models, model.Pattern)
+		}
+	}
+	slices.Sort(r.Models)
+	r.Models = slices.Compact(r.Models)
+}
+
+func (o *Options) resolveClasses(c checker, r *Resolved) {
+	hysteresis := o.Hysteresis.over(c.at("hysteresis"), defaultHysteresis)
+	classes := Classes{DefaultClass: {}}
+	maps.Copy(classes, o.Classes)
+	for _, name := range sortedKeys(classes) {
+		at := c.at("classes").key(name)
+		at.called("a class's name").name(name)
+		at = at.about("class", name)
+		class, rules := classes[name].resolve(at, name, hysteresis)
+		// With no local region every target is local, so the rule would bind nothing.
+		if rules.CrossRegion != CrossRegionAllow && o.LocalRegion == "" && len(r.labelValues(regionKey)) > 1 {
+			at.at("cross_region").failf("cross_region is %s, but no region is local; set local_region", rules.CrossRegion)
+		}
+		r.Policy.Classes = append(r.Policy.Classes, class)
+		r.Classes[name] = rules
+	}
+}

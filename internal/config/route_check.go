@@ -1,0 +1,106 @@
+package config
+
+import (
+	"path"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// Check reports the route's first mistake. Call it before loading the
+// matchers: Caddy then clears MatchRaw, and every rule seems to match everything.
+func (r *Route) Check(app *Resolved) error {
+	c := newChecker(false)
+	for i, rule := range r.Classify {
+		c.at("classify").index(i).classifyRule(rule, r.Classify[:i], app)
+	}
+	for i, rule := range r.Require {
+		c.at("require").index(i).requireRule(rule, app)
+	}
+	for i, route := range r.Pass {
+		c.at("pass").index(i).passPath(route, r.Pass[:i])
+	}
+	return c.err
+}
+
+func (c checker) classifyRule(rule ClassifyRule, before []ClassifyRule, app *Resolved) {
+	if _, ok := app.Classes[rule.Class]; !ok {
+		c.failf("classify names the unknown class %q; define it, or use one of: %s", rule.Class, strings.Join(sortedKeys(app.Classes), ", "))
+	}
+	for _, earlier := range before {
+		if matchesAll(earlier.MatchRaw) {
+			c.failf("classify %s is never reached, as classify %s before it matches every request; put the rule without a matcher last",
+				rule.Class, earlier.Class)
+		} else if reflect.DeepEqual(earlier.MatchRaw, rule.MatchRaw) {
+			c.failf("classify %s is never reached, as classify %s before it has the same matcher; remove one", rule.Class, earlier.Class)
+		}
+	}
+}
+
+func matchesAll(sets caddyhttp.RawMatcherSets) bool {
+	return len(sets) == 0 || slices.ContainsFunc(sets, func(set caddy.ModuleMap) bool { return len(set) == 0 })
+}
+
+func (c checker) requireRule(rule RequireRule, app *Resolved) {
+	known := app.labelValues(rule.Key)
+	switch {
+	case len(known) == 0 && rule.Key == regionKey:
+		c.failf("require asks for a region, but no target has one; set region on the targets")
+	case len(known) == 0:
+		c.failf("require asks for the label %q, which no target has; add it to a target, or use one of: %s",
+			rule.Key, strings.Join(app.labelKeys(), ", "))
+	case len(rule.Values) == 0:
+		c.failf("require %s has no values; list some of: %s", rule.Key, strings.Join(known, ", "))
+	}
+	for _, value := range rule.Values {
+		if !slices.Contains(known, value) {
+			c.failf("require asks for %s %q, which no target has; use some of: %s", rule.Key, value, strings.Join(known, ", "))
+		}
+	}
+}
+
+// labelValues lists once, sorted, the values that targets have for a require key.
+func (r *Resolved) labelValues(key string) []string {
+	var values []string
+	for _, target := range r.Policy.Targets {
+		value := target.Labels[key]
+		if key == regionKey {
+			value = r.Endpoints[target.Name].Region
+		}
+		if value != "" {
+			values = append(values, value)
+		}
+	}
+	slices.Sort(values)
+	return slices.Compact(values)
+}
+
+func (r *Resolved) labelKeys() []string {
+	keys := []string{regionKey}
+	for _, target := range r.Policy.Targets {
+		keys = append(keys, sortedKeys(target.Labels)...)
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+var plainPath = regexp.MustCompile(`^[A-Za-z0-9/._:~-]+$`)
+
+func (c checker) passPath(route string, before []string) {
+	switch {
+	case !strings.HasPrefix(route, wire.Prefix+"/") || route == wire.Prefix+"/":
+		c.failf("pass is %s; use a path under /v1/, such as /v1/rerank", showURL(route))
+	case strings.Contains(route, "..") || route != path.Clean(route) || !plainPath.MatchString(route):
+		c.failf("pass is %s; use one exact path, with no .., *, escape, query, or doubled or trailing slash", showURL(route))
+	case wire.Lookup(route) != nil || route == modelsPath || strings.HasPrefix(route, modelsPath+"/"):
+		c.failf("pass is %s, which is built in; remove it", route)
+	case slices.Contains(before, route):
+		c.failf("pass has %s twice; remove one", route)
+	}
+}
