@@ -132,6 +132,9 @@ func (a *Attempt) FirstToken(now time.Time) bool {
 	if a.race != nil && !a.claim(now) {
 		return false
 	}
+	if !a.answeredAt.IsZero() || a.result != "" {
+		return !a.answeredAt.IsZero()
+	}
 	a.answeredAt = now
 	a.observeFirstToken(now)
 	return true

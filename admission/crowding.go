@@ -13,18 +13,21 @@ const (
 	// limitCut is the share of the crowded level that a learned limit keeps.
 	limitCut = 0.9
 	// limitRaise is added to the limit for each prompt answer given while full.
-	limitRaise = 0.02
+	// It grows, up to fastestRaise, once the limit has passed the level that was crowded.
+	limitRaise, fastestRaise = 0.02, 0.25
 	// limitMemory is how long a limit is kept without being reached.
 	limitMemory = 5 * time.Minute
-	// overdueShare is how often a healthy target is overdue at most: the mark lies above its p95.
-	overdueShare = 1 - lineQuantile
+	// overdueShare is how often a healthy target is overdue at most: the mark lies at or above an estimate of its p99.
+	overdueShare = 0.025
 )
 
 // crowding learns how many requests a target can hold, from whether lateness
 // follows the in-flight count.
 type crowding struct {
 	// limit is 0 while none is learned.
-	limit     float64
+	limit float64
+	// crowded is the level that the limit was last cut from.
+	crowded   int
 	reachedAt time.Time
 	samples   []loadSample
 }
@@ -53,9 +56,16 @@ func (c *crowding) add(sample loadSample) {
 // notePrompt takes an attempt that was answered before it became overdue.
 func (c *crowding) notePrompt(level int, now time.Time) {
 	c.add(loadSample{level: level})
-	if slots := c.slots(now); slots > 0 && level >= slots-1 {
-		c.limit, c.reachedAt = c.limit+limitRaise, now
+	slots := c.slots(now)
+	if slots == 0 || level < slots-1 {
+		return
 	}
+	raise := limitRaise * max(1, 2*(c.limit-float64(c.crowded)))
+	if level > max(slots, c.crowded) {
+		// Overflow was answered promptly, so the limit is probably wrong.
+		raise = fastestRaise
+	}
+	c.limit, c.reachedAt = c.limit+min(raise, fastestRaise), now
 }
 
 // noteOverdue cuts the limit if the overdue attempts are the ones that met a crowd.
@@ -82,7 +92,7 @@ func (s seat) noteOverdue(level int, now time.Time) {
 		return
 	}
 	c.limit, c.reachedAt, c.samples = max(1, math.Round(limitCut*float64(crowded))), now, c.samples[:0]
-	if slots == 0 {
+	if c.crowded = crowded; slots == 0 {
 		s.router.decide(s.option, Decision{
 			Kind:   "limited",
 			Gate:   GateCapacity,

@@ -51,7 +51,9 @@ func (a *Attempt) markOverdue(now time.Time) {
 	a.deployment.probing.suspect = true
 	if a.race.sizeKnown && a.current() {
 		a.deployment.overdueRun++
-		a.noteOverdue(a.level, now)
+		if !a.pace.guessed {
+			a.noteOverdue(a.level, now)
+		}
 	}
 }
 
@@ -104,7 +106,11 @@ func (a *Attempt) firstTokenTime() time.Duration {
 func (a *Attempt) observeFirstToken(now time.Time) {
 	d, r := a.deployment, a.race
 	a.liftCooldown(now)
-	if d.servedAt = now; r == nil || r.request.Untimed {
+	if d.servedAt = now; r == nil {
+		d.probing.unanswered--
+		return
+	}
+	if r.request.Untimed {
 		return
 	}
 	d.overdueRun, d.endedRun = 0, 0
@@ -113,12 +119,14 @@ func (a *Attempt) observeFirstToken(now time.Time) {
 	r.flow.model, r.flow.api = r.request.Model, a.api
 	if !a.overdue && r.objective != nil {
 		d.crowding.notePrompt(a.level, now)
+		d.roomShown = max(d.roomShown, d.inFlight-d.waiting.Len())
 	}
 	if !a.current() {
 		return
 	}
 	lane := a.lane()
 	lane.observedAt, lane.beaten = now, false
+	lane.confirmed = lane.confirmed || a.grade <= 1
 	a.observeAnswer(&lane.live.failures, false, allowedFailureShare, "", now)
 	if a.streamed && a.grace == 0 {
 		d.noteWait(a.firstTokenTime())
@@ -202,6 +210,9 @@ func (a *Attempt) observeFailure(outcome Outcome, answered bool, now time.Time) 
 	lane := a.lane()
 	a.cool(outcome, now)
 	a.paused = outcome.RetryAfter > 0
+	if first := a.race.attempts[0]; first != a && first.option == a.option {
+		lane.repeatFailedAt = now
+	}
 	a.deployment.probing.suspect = true
 	// Under a wildcard, one model's limits must not exclude the others.
 	ownLimit := outcome.Result != Failed && outcome.Result != TimedOut && isWildcard(a.model.Pattern)

@@ -48,7 +48,7 @@ const (
 )
 
 // stallRun is the number of overdue attempts, with no first token between them, that pause new traffic.
-const stallRun = 5
+const stallRun = 3
 
 // standing is one option's five verdicts for one request.
 type standing struct {
@@ -231,7 +231,7 @@ func (r *Race) readinessGate(s *standing, now time.Time) code {
 		return ""
 	case s.deployment.stalled():
 		return codeStalled
-	case lane.recovering && unitHash(r.request.Conversation, ^s.seed) >= seat.rampShare(now):
+	case lane.recovering && !seat.rampTakes(r.request.Conversation, now):
 		return codeRamping
 	}
 	return ""

@@ -9,7 +9,11 @@ import (
 const timerSlack = 10 * time.Millisecond
 
 // pace is how long an attempt normally takes to begin its answer.
-type pace struct{ p95, p99 time.Duration }
+type pace struct {
+	p95, p99 time.Duration
+	// guessed says that the target has shown too little to tell.
+	guessed bool
+}
 
 // pace never lies far beyond the limit, however poor the target's history.
 func (r *Race) pace(o *option) pace {
@@ -30,9 +34,9 @@ func (r *Race) pace(o *option) pace {
 		if !line.known() || !r.sizeKnown {
 			normal = max(normal, r.limit/2)
 		}
-		return pace{normal, normal}
+		return pace{normal, normal, line.samples < minSamples}
 	}
-	return pace{min(normal, r.limit), min(scale(normal, line.spread), r.limit+r.limit/2)}
+	return pace{min(normal, r.limit), min(scale(normal, line.spread), r.limit+r.limit/2), false}
 }
 
 // hedges reports whether slowness alone may start a backup for this request.
@@ -43,17 +47,9 @@ func (r *Race) hedges() bool {
 // watch follows the attempts that are running, of which current began last.
 func (r *Race) watch(current *Attempt, now time.Time) Step {
 	wait := Step{Action: Wait}
-	var backup *standing
-	surveyed := false
-	findBackup := func() *standing {
-		if !surveyed && len(r.attempts) < r.class.MaxAttempts {
-			backup, surveyed = r.chooseBackup(current, now), true
-		}
-		return backup
-	}
 	for _, a := range r.attempts {
 		if a.waiting != nil && r.objective != nil {
-			wait.Until = earliest(wait.Until, r.review(a, findBackup, now))
+			wait.Until = earliest(wait.Until, r.review(a, now))
 		}
 	}
 	if len(r.attempts) >= r.class.MaxAttempts || len(r.route.options) == 1 || r.class.Hedge == HedgeOff {
@@ -72,7 +68,8 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 	}
 	// Room, budget and trouble change unannounced, so look again now and then.
 	lookAgain := now.Add(max(r.patience()/32, now.Sub(current.startedAt)/16, timerSlack))
-	if findBackup() == nil {
+	backup := r.chooseBackup(current, now)
+	if backup == nil {
 		wait.Until = earliest(wait.Until, lookAgain)
 		return wait
 	}
@@ -125,22 +122,15 @@ func (r *Race) hedgeTime(current *Attempt, backup *standing, now time.Time) (ide
 }
 
 // review marks an attempt overdue, and then late, as time passes. It returns when to look again.
-func (r *Race) review(a *Attempt, findBackup func() *standing, now time.Time) time.Time {
+func (r *Race) review(a *Attempt, now time.Time) time.Time {
 	start := a.clockStart()
 	deadline := start.Add(r.limit)
 	if !a.overdue {
-		normal := start.Add(a.pace.p95)
-		if now.Before(normal) {
-			return earliest(normal, deadline)
-		}
-		// Overdue is halfway from normal to the hedge, so that a growing queue
-		// is noticed, and traffic moved, before backups are needed.
-		hedge := deadline
-		if backup := findBackup(); backup != nil {
-			hedge, _ = r.hedgeTime(a, backup, now)
-		}
-		if mark := normal.Add(max(0, hedge.Sub(normal)/2)); now.Before(mark) && now.Before(deadline) {
-			return earliest(mark, deadline)
+		// The mark is abnormal for the target, yet early enough that a growing
+		// queue is noticed, and traffic moved, while backups can still help.
+		mark := earliest(start.Add(max(a.pace.p99, a.pace.p95/2+r.limit/4)), deadline)
+		if now.Before(mark) {
+			return mark
 		}
 		a.markOverdue(now)
 	}

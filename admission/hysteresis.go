@@ -43,6 +43,8 @@ type lane struct {
 	// run counts consecutive observations inside the objective; strongRun, those inside RecoverBelow.
 	run, strongRun int
 	onTrial        bool
+	// confirmed says that live traffic has been answered in time since the last change of state.
+	confirmed bool
 
 	live, probed record
 	windows      [len(metrics)]window
@@ -51,7 +53,9 @@ type lane struct {
 	beaten bool
 	// observedAt is the last live observation; carriedAt, the last request sent here as admitted.
 	observedAt, carriedAt time.Time
-	forecast              forecast
+	// repeatFailedAt is when a request last failed here for the second time.
+	repeatFailedAt time.Time
+	forecast       forecast
 }
 
 func (l *lane) state() State {
@@ -172,7 +176,7 @@ func (s seat) enter(state State, why string, now time.Time) {
 	if lane.excluded || state == Excluded {
 		lane.live, lane.probed, lane.windows = record{}, record{}, [len(metrics)]window{}
 		lane.run, lane.strongRun, lane.onTrial, lane.beaten = 0, 0, false, false
-		lane.carriedAt, lane.forecast.pending = time.Time{}, false
+		lane.carriedAt, lane.forecast.pending, lane.confirmed = time.Time{}, false, false
 		s.deployment.overdueRun = 0
 	}
 	lane.excluded, lane.recovering, lane.since = state == Excluded, state == Recovering, now
@@ -205,9 +209,16 @@ func (s seat) rampShare(now time.Time) float64 {
 	return 1
 }
 
+// rampTakes reports whether a conversation has returned. Probes may pass while
+// real traffic suffers, so only a few are risked until one has been answered in time.
+func (s seat) rampTakes(conversation uint64, now time.Time) bool {
+	const scouts = 2
+	lane, share := s.lane(), s.rampShare(now)
+	return share == 1 || unitHash(conversation, ^s.seed) < share && (lane.confirmed || lane.inFlight < scouts)
+}
+
 // troubled reports signs, short of an exclusion, that the target is not at its normal speed.
 func (s seat) troubled() bool {
-	const overdueSigns = 3
 	lane := s.lane()
-	return lane.excluded || lane.recovering || lane.beaten || lane.live.troubled(s.class) || s.deployment.overdueRun >= overdueSigns
+	return lane.excluded || lane.recovering || lane.beaten || lane.live.troubled(s.class) || s.deployment.overdueRun >= stallRun
 }

@@ -51,6 +51,8 @@ type deployment struct {
 	// overdueRun counts attempts that became overdue since the last first token,
 	// and endedRun the answers that ended since then.
 	overdueRun, endedRun int
+	// roomShown is the most answers that have been under way at once.
+	roomShown int
 	// recentWait smooths the latest times to an answer, good or bad.
 	recentWait time.Duration
 	servedAt   time.Time

@@ -44,7 +44,7 @@ func (l *line) add(size int, took time.Duration) {
 		l.bands[band][l.next[band]] = p
 		l.next[band] = (l.next[band] + 1) % samplesPerBand
 	}
-	if l.unfit++; l.unfit >= l.samples/4 || len(l.bands[band]) <= 2*minSamples {
+	if l.unfit++; l.unfit >= l.samples/2 || len(l.bands[band]) <= 2*minSamples {
 		l.fit()
 	}
 }
@@ -91,7 +91,7 @@ func (l *line) fit() {
 		values[i] = p.seconds / max(l.base+l.slope*p.size, 1e-6)
 	}
 	// Few samples understate a 99th percentile.
-	l.spread = max(1, nthSmallest(values, robustIndex(len(values), 0.99))) * (1 + 2/float64(len(values)+3))
+	l.spread = max(1, nthSmallest(values, robustIndex(len(values), 0.99))) * (1 + 4/float64(len(values)+3))
 }
 
 // robustIndex never picks the slowest sample of several: one cold start must not define normal.

@@ -10,7 +10,7 @@ import (
 // already carries traffic, so that noise does not move conversations.
 const (
 	newcomerBand = 0.05
-	carrierBand  = 0.25
+	carrierBand  = 0.125
 )
 
 // best picks among the standings that pass a test: by placement, then proof,
@@ -63,6 +63,27 @@ func (r *Race) returning(standings []standing) *standing {
 		back := s.readiness == codeRamping || seat.lane().excluded && seat.recovered() && (s.readiness == "" || s.readiness == codeFailing)
 		return back && s.policy == "" && s.tried == nil && s.capacity == ""
 	})
+}
+
+// overflow places a request that only estimates keep from an admitted target: a
+// learned limit, a queue or a suspected stall redirects it but never degrades it.
+func (r *Race) overflow(standings []standing, now time.Time) *standing {
+	busy := func(s *standing) bool {
+		return r.lastResort || (s.readiness == "" || s.readiness == codeStalled) && s.tail == "" && s.failover == ""
+	}
+	if r.likeliest(standings, busy, now) == nil {
+		return nil
+	}
+	// A target that lacks only its reserve is a better bet than a growing queue.
+	return r.likeliest(standings, func(s *standing) bool {
+		return busy(s) || s.readiness == "" && s.capacity == "" && (s.tail == "" || s.tail == codeTooSlow) && r.mayFit(s.option, now)
+	}, now)
+}
+
+// mayFit reports whether a target's measured tail, with no reserve, meets the objective.
+func (r *Race) mayFit(o *option, now time.Time) bool {
+	m := r.predictMove(o, now)
+	return m.proven && m.total()-m.reserve <= r.limit
 }
 
 // likeliest finds the untried target most likely to answer soon, among those

@@ -15,12 +15,15 @@ const (
 	longestProbeTimeout  = 30 * time.Second
 	// outageRun is the number of bad probes in a row that is an outage, and no longer a tail.
 	outageRun = 4
+	// mostProbes bounds the probes in flight at one deployment.
+	mostProbes = 4
 )
 
 // probing is the state of one deployment's probes.
 type probing struct {
 	windows [len(metrics)]window
-	running bool
+	// running counts the probes in flight, and unanswered those of them with no first token.
+	running, unanswered int
 	// burst counts the probes since the evidence was last empty.
 	burst, badRun int
 	sent          uint64
@@ -42,6 +45,13 @@ type Probe struct {
 
 func (o *option) probed() bool { return o.ProbeInterval > 0 && !o.deployment.probing.refused }
 
+// roomForProbe lets a probe begin while earlier ones still stream, or slow
+// answers would delay a return. A small server would queue it, and seem late.
+func (o *option) roomForProbe() bool {
+	d := o.deployment
+	return o.hasFreeSlot() && (d.probing.running == 0 || d.probing.unanswered == 0 && d.probing.running < min(mostProbes, d.roomShown/2))
+}
+
 // NextProbe returns a probe of the target if one is due. The caller sends it
 // and reports on its attempt as on any other.
 func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
@@ -56,7 +66,7 @@ func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
 		if p.firstAskedAt.IsZero() {
 			p.firstAskedAt = now
 		}
-		if p.running || !o.hasFreeSlot() {
+		if !o.roomForProbe() {
 			continue
 		}
 		plan := r.planProbe(o, now)
@@ -67,8 +77,7 @@ func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
 		}
 		a := seat{router: r, option: o}.occupy(plan.model, now)
 		a.api, a.timeout = plan.api, plan.timeout+a.setup+a.grace
-		p.running, p.startedAt = true, now
-		p.sent++
+		p.running, p.unanswered, p.sent, p.startedAt = p.running+1, p.unanswered+1, p.sent+1, now
 		return Probe{Attempt: a, API: a.api, Timeout: a.timeout}, true
 	}
 	return Probe{}, false
@@ -144,7 +153,9 @@ func (c *class) probePatience() time.Duration {
 func (a *Attempt) finishProbe(outcome Outcome, now time.Time) {
 	d := a.deployment
 	p := &d.probing
-	p.running = false
+	if p.running--; a.answeredAt.IsZero() {
+		p.unanswered--
+	}
 	switch {
 	case outcome.Result == Cancelled:
 		return

@@ -5,56 +5,8 @@ import (
 	"time"
 )
 
-// Action is what a race asks its caller to do.
-type Action uint8
-
-// The actions.
-const (
-	// Wait until Step.Until, if that is set, or until Request.Wake is called.
-	Wait Action = iota
-	// Start sends Step.Attempt.
-	Start
-	// Cancel abandons Step.Attempt.
-	Cancel
-	// Won says that Step.Attempt has the answer. The others are to be cancelled.
-	Won
-	// Exhausted says that no target is left, for the reason in Step.Shortage.
-	Exhausted
-)
-
-// Shortage says why a race is exhausted.
-type Shortage string
-
-// The shortages. The first four are refusals: no attempt can be made.
-const (
-	UnknownModel    Shortage = "unknown_model"
-	UnsupportedAPI  Shortage = "unsupported_api"
-	PromptTooLong   Shortage = "prompt_too_long"
-	Forbidden       Shortage = "forbidden"
-	NoneAdmitted    Shortage = "none_admitted"
-	AllFull         Shortage = "all_full"
-	AllCooling      Shortage = "all_cooling"
-	AttemptsAllUsed Shortage = "attempts_used"
-)
-
-// Step is the next thing to do in a race.
-type Step struct {
-	Action   Action
-	Attempt  *Attempt
-	Until    time.Time
-	Shortage Shortage
-	// RetryAfter is when the first cooldown ends, with AllCooling.
-	RetryAfter time.Duration
-}
-
-const (
-	// defaultPatience bounds the wait for a slot or a cooldown when no objective does.
-	defaultPatience = 10 * time.Second
-	// shortPause is the longest Retry-After that is waited out while another region could answer.
-	shortPause = 2 * time.Second
-	// slotPoll is how often a waiting request looks for room that no release announces.
-	slotPoll = 250 * time.Millisecond
-)
+// defaultPatience bounds the wait for a slot or a cooldown when no objective does.
+const defaultPatience = 10 * time.Second
 
 // Race makes the decisions for one request.
 type Race struct {
@@ -214,11 +166,7 @@ func (r *Race) startNext(now time.Time) Step {
 		r.seat(back.option).enter(Admitted, "it has recovered, and no other target has room", now)
 		return Step{Action: Start, Attempt: r.admit(back, standings, now)}
 	}
-	overflow := r.likeliest(standings, func(s *standing) bool {
-		// A learned limit, a queue or a suspected stall redirects a request but never degrades it.
-		return r.lastResort || (s.readiness == "" || s.readiness == codeStalled) && s.tail == "" && s.failover == ""
-	}, now)
-	if overflow != nil {
+	if overflow := r.overflow(standings, now); overflow != nil {
 		return Step{Action: Start, Attempt: r.start(overflow.option, now)}
 	}
 	if step, ok := r.waitForRoom(standings, now); ok {
@@ -241,7 +189,8 @@ func (r *Race) admit(chosen *standing, standings []standing, now time.Time) *Att
 	moved := !slices.ContainsFunc(standings, func(s standing) bool {
 		return s.rank < chosen.rank && (s.policy != "" || s.fit() || s.readiness == codeRamping || s.readiness == codeStalled)
 	})
-	if moved && len(r.attempts) == 0 && !seat.lane().recovering {
+	// Nor does the end of a cooldown, until the target has answered again.
+	if lane := seat.lane(); moved && len(r.attempts) == 0 && !lane.recovering && lane.live.failures.streak == 0 {
 		seat.noteLeader(now)
 	}
 	return r.start(chosen.option, now)
@@ -256,120 +205,4 @@ func (r *Race) patience() time.Duration {
 		return firstToken.Limit
 	}
 	return defaultPatience
-}
-
-// lastStart is the latest time at which an attempt here could normally meet the objective.
-func (r *Race) lastStart(o *option) time.Time {
-	var normal time.Duration
-	if r.objective != nil {
-		normal = o.deployment.line(r.objective.Metric).at(r.size(r.objective.Metric))
-	}
-	return r.request.Received.Add(r.patience() - normal)
-}
-
-// stayPut repeats a first attempt's one-off failure, or waits out its short
-// cooldown, when the alternative is another region or nothing.
-func (r *Race) stayPut(standings []standing, alternative *standing, now time.Time) (Step, bool) {
-	if len(r.attempts) != 1 {
-		return Step{}, false
-	}
-	failed := r.attempts[0]
-	at := slices.IndexFunc(standings, func(s standing) bool { return s.option == failed.option })
-	if at < 0 || standings[at].policy != "" || standings[at].capacity != "" || failed.lane().excluded {
-		return Step{}, false
-	}
-	if r.repeatAt.IsZero() {
-		resumeAt, q := now, r.quota(failed.option)
-		if q.cooling(now) {
-			resumeAt = q.coolsUntil
-		}
-		oneOff := failed.lane().live.failures.streak <= 1 && (failed.result == Failed && !q.cooling(now) || q.cooling(now) && q.firm)
-		// The repeat may take as long to fail again, and the alternative must still fit after it.
-		spare := r.lastStart(failed.option).Sub(resumeAt) - now.Sub(failed.startedAt)
-		if alternative != nil {
-			spare -= r.predictMove(alternative.option, now).total()
-			oneOff = oneOff && !failed.remote && alternative.region != failed.region && r.class.MaxAttempts > 2
-		}
-		if !oneOff || spare < 0 || resumeAt.Sub(now) > shortPause || !r.flow.draw(r.patience(), now) {
-			return Step{}, false
-		}
-		r.repeatAt = resumeAt
-	}
-	if now.Before(r.repeatAt) {
-		return Step{Action: Wait, Until: r.repeatAt}, true
-	}
-	if !standings[at].admitted() {
-		return Step{}, false
-	}
-	return Step{Action: Start, Attempt: r.start(failed.option, now)}, true
-}
-
-// waitForRoom waits for a slot or the end of a cooldown, while the objective allows.
-func (r *Race) waitForRoom(standings []standing, now time.Time) (Step, bool) {
-	var until time.Time
-	for i := range standings {
-		s := &standings[i]
-		if s.policy != "" {
-			continue
-		}
-		lastStart, paused := r.lastStart(s.option), s.tried != nil && s.tried.paused
-		usable := r.lastResort || !r.seat(s.option).lane().excluded && s.tail == ""
-		switch {
-		case !usable || s.tried != nil && !paused:
-		case r.firmlyCooling(s.option, now):
-			if end := r.quota(s.option).coolsUntil; end.Before(lastStart) {
-				until = earliest(until, end)
-			}
-		case paused && !s.capacity.refuses() && s.readiness != codeCooling:
-			if r.flow.draw(r.patience(), now) {
-				return Step{Action: Start, Attempt: r.start(s.option, now)}, true
-			}
-		case s.capacity.refuses() && (s.fit() || r.lastResort) && now.Before(lastStart):
-			r.joinQueue()
-			until = earliest(until, earliest(lastStart, now.Add(slotPoll)))
-		}
-	}
-	return Step{Action: Wait, Until: until}, !until.IsZero()
-}
-
-func (r *Race) exhausted(standings []standing, now time.Time) Step {
-	step := Step{Action: Exhausted, Shortage: AttemptsAllUsed}
-	var eligible, cooling, full, untried int
-	var coolsUntil time.Time
-	refusal := UnsupportedAPI
-	for i := range standings {
-		s := &standings[i]
-		switch {
-		case s.policy == codeContext:
-			refusal = PromptTooLong
-		case s.policy != "" && s.policy != codeWrongAPI && refusal == UnsupportedAPI:
-			refusal = Forbidden
-		}
-		if s.policy != "" {
-			continue
-		}
-		eligible++
-		switch {
-		case r.firmlyCooling(s.option, now):
-			cooling++
-			coolsUntil = earliest(coolsUntil, r.quota(s.option).coolsUntil)
-		case s.tried != nil:
-		case s.capacity.refuses():
-			full++
-		default:
-			untried++
-		}
-	}
-	switch {
-	case eligible == 0 && len(r.attempts) == 0:
-		step.Shortage = refusal
-	case eligible > 0 && cooling == eligible:
-		step.Shortage, step.RetryAfter = AllCooling, coolsUntil.Sub(now)
-	case len(r.attempts) >= r.class.MaxAttempts:
-	case untried > 0:
-		step.Shortage = NoneAdmitted
-	case full > 0:
-		step.Shortage = AllFull
-	}
-	return step
 }

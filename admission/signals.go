@@ -11,7 +11,7 @@ const (
 	// queueRest is how long a queue must stay empty before the limit that it taught rises.
 	queueRest = 3 * time.Second
 	// mostWarmConnections bounds the idle connections asked for.
-	mostWarmConnections = 256
+	mostWarmConnections = 1024
 )
 
 // queueGauge follows the target's own count of waiting requests.

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -26,6 +27,16 @@ type forecast struct {
 	// seen counts the samples since, and shortfall is by how much forecasts have been too low.
 	seen      int
 	shortfall time.Duration
+	checkedAt time.Time
+}
+
+// margin fades, or one bad shift would refuse a target for good: it is not checked again while refused.
+func (f *forecast) margin(now time.Time) time.Duration {
+	const halfLife = 10 * time.Minute
+	if f.shortfall == 0 {
+		return 0
+	}
+	return scale(f.shortfall, math.Exp2(-now.Sub(f.checkedAt).Seconds()/halfLife.Seconds()))
 }
 
 func (s seat) carrying(now time.Time) bool { return within(s.lane().carriedAt, now, carryMemory) }
@@ -43,7 +54,7 @@ func (s seat) estimate(objective *Objective, now time.Time) (e estimate, proven 
 		projected := probes.estimate(objective.Percentile)
 		projected.tail += s.flow().cost[metric]
 		if objective.Metric == FirstToken {
-			projected.reserve += lane.forecast.shortfall
+			projected.reserve += lane.forecast.margin(now)
 		}
 		if !proven || projected.bound() > e.bound() {
 			return projected, true
@@ -196,7 +207,7 @@ func (s seat) startCarrying(now time.Time) {
 	lane := s.lane()
 	if objective := s.class.tightest[FirstToken.index()]; objective != nil && s.rank > 0 && !s.carrying(now) {
 		e, proven := s.estimate(objective, now)
-		lane.forecast = forecast{pending: proven, predicted: e.tail, shortfall: lane.forecast.shortfall}
+		lane.forecast.pending, lane.forecast.predicted, lane.forecast.seen = proven, e.tail, 0
 	}
 	lane.carriedAt = now
 }
@@ -209,7 +220,7 @@ func (s seat) checkForecast(now time.Time) {
 		return
 	}
 	measured := window.estimate(objective.Percentile).tail
-	f.pending, f.shortfall = false, max(measured-f.predicted, f.shortfall/2)
+	f.pending, f.shortfall, f.checkedAt = false, max(measured-f.predicted, f.margin(now)/2), now
 	s.decide(Decision{
 		Kind: "checked", Predicted: f.predicted, Measured: measured,
 		Reason: fmt.Sprintf("%s was predicted at %s and measures %s", objective.name(), round(f.predicted), round(measured)),
