@@ -64,12 +64,7 @@ func (o *Options) resolveClasses(c checker, r *Resolved) {
 	for _, name := range sortedKeys(classes) {
 		at := c.at("classes").key(name)
 		at.called("a class's name").name(name)
-		at = at.about("class", name)
-		class, rules := classes[name].resolve(at, name, hysteresis)
-		// With no local region every target is local, so the rule would bind nothing.
-		if rules.CrossRegion != CrossRegionAllow && o.LocalRegion == "" && len(r.labelValues(regionKey)) > 1 {
-			at.at("cross_region").failf("cross_region is %s, but no region is local; set local_region", rules.CrossRegion)
-		}
+		class, rules := classes[name].resolve(at.about("class", name), name, hysteresis)
 		r.Policy.Classes = append(r.Policy.Classes, class)
 		r.Classes[name] = rules
 	}

@@ -1,0 +1,18 @@
+package llmfailover
+
+import (
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+)
+
+// caddyfileName names the global option, the long form's directive, and each module in JSON.
+const caddyfileName = "llm_failover"
+
+func registerCaddyfile() {
+	httpcaddyfile.RegisterGlobalOption(caddyfileName, parseGlobalOption)
+
+	httpcaddyfile.RegisterDirective("llm_proxy", parseProxyDirective)
+	httpcaddyfile.RegisterDirectiveOrder("llm_proxy", httpcaddyfile.Before, "reverse_proxy")
+
+	httpcaddyfile.RegisterDirective(caddyfileName, parseFailoverDirective)
+	httpcaddyfile.RegisterDirectiveOrder(caddyfileName, httpcaddyfile.Before, "reverse_proxy")
+}
