@@ -1,3 +1,23 @@
 // Package llmfailover is a Caddy plugin that keeps LLM traffic inside its
 // latency objective when a region or provider fails.
+//
+// The [App] holds targets and classes. The [Handler] races attempts through a
+// stock reverse_proxy that uses [Upstreams], [Selection] and [Transport]. The
+// Caddyfile directive llm_proxy sets up all four.
 package llmfailover
+
+import (
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/cli"
+)
+
+func init() {
+	caddy.RegisterModule(new(App))
+	caddy.RegisterModule(Handler{})
+	caddy.RegisterModule(Upstreams{})
+	caddy.RegisterModule(Selection{})
+	caddy.RegisterModule(Transport{})
+	registerCaddyfile()
+	cli.Register()
+}

@@ -1,0 +1,82 @@
+package llmfailover
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// Handler reads and classifies an LLM request, then calls the next handler once
+// for each attempt. That handler must lead to a reverse_proxy whose dynamic
+// upstreams, selection policy and transport are all llm_failover.
+type Handler struct {
+	config.Route
+
+	proxy *pipeline.Proxy
+}
+
+// CaddyModule implements caddy.Module.
+func (Handler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.llm_failover", New: func() caddy.Module { return new(Handler) }}
+}
+
+// Provision implements caddy.Provisioner.
+func (h *Handler) Provision(ctx caddy.Context) error {
+	app, err := loadApp(ctx)
+	if err != nil {
+		return err
+	}
+	if err := h.Check(app.fleet.Config); err != nil {
+		return err
+	}
+	if err := app.checkProxyFollows(ctx); err != nil {
+		return err
+	}
+	h.proxy = &pipeline.Proxy{Fleet: app.fleet, Pass: make(map[string]*wire.API)}
+	for i := range h.Classify {
+		match, err := loadMatchers(ctx, &h.Classify[i])
+		if err != nil {
+			return err
+		}
+		h.proxy.Classify = append(h.proxy.Classify, pipeline.ClassRule{Match: match, Class: h.Classify[i].Class})
+	}
+	for i, rule := range h.Require {
+		match, err := loadMatchers(ctx, &h.Require[i])
+		if err != nil {
+			return err
+		}
+		h.proxy.Require = append(h.proxy.Require, pipeline.RequireRule{Match: match, Requirement: admission.Requirement{Key: rule.Key, Values: rule.Values}})
+	}
+	for _, path := range h.Pass {
+		path = strings.TrimSuffix(path, "/")
+		h.proxy.Pass[path] = wire.Pass(strings.TrimPrefix(path, wire.Prefix))
+	}
+	return nil
+}
+
+func loadMatchers[Rule config.ClassifyRule | config.RequireRule](ctx caddy.Context, rule *Rule) (caddyhttp.MatcherSets, error) {
+	loaded, err := ctx.LoadModule(rule, "MatchRaw")
+	if err != nil {
+		return nil, err
+	}
+	var sets caddyhttp.MatcherSets
+	err = sets.FromInterface(loaded)
+	return sets, err
+}
+
+// ServeHTTP implements caddyhttp.MiddlewareHandler.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	return h.proxy.Serve(w, r, next)
+}
+
+var (
+	_ caddy.Provisioner           = (*Handler)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Handler)(nil)
+)

@@ -1,0 +1,99 @@
+package llmfailover
+
+import (
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
+)
+
+// Upstreams offers reverse_proxy the target that the handler chose for an attempt.
+type Upstreams struct{}
+
+// CaddyModule implements caddy.Module.
+func (Upstreams) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.reverse_proxy.upstreams.llm_failover", New: func() caddy.Module { return new(Upstreams) }}
+}
+
+// Provision implements caddy.Provisioner.
+func (Upstreams) Provision(ctx caddy.Context) error { return checkTransportIsOurs(ctx) }
+
+// UnmarshalCaddyfile reads `dynamic llm_failover`.
+func (Upstreams) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
+
+// GetUpstreams implements reverseproxy.UpstreamSource.
+func (Upstreams) GetUpstreams(r *http.Request) ([]*reverseproxy.Upstream, error) {
+	return pipeline.Upstreams(r)
+}
+
+// Selection takes an attempt's target if reverse_proxy holds it available.
+// If not, the handler moves on to the best untried target.
+type Selection struct{}
+
+// CaddyModule implements caddy.Module.
+func (Selection) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.reverse_proxy.selection_policies.llm_failover", New: func() caddy.Module { return new(Selection) }}
+}
+
+// Provision implements caddy.Provisioner.
+func (Selection) Provision(ctx caddy.Context) error { return checkTransportIsOurs(ctx) }
+
+// UnmarshalCaddyfile reads `lb_policy llm_failover`.
+func (Selection) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
+
+// Select implements reverseproxy.Selector.
+func (Selection) Select(pool reverseproxy.UpstreamPool, r *http.Request, _ http.ResponseWriter) *reverseproxy.Upstream {
+	return pipeline.Select(pool, r)
+}
+
+// Transport sends an attempt with its target's URL, key and model name, and
+// returns only at the first real token.
+type Transport struct {
+	// headerUp names the headers that the operator sets, which go on to the target.
+	headerUp []string
+}
+
+// CaddyModule implements caddy.Module.
+func (Transport) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.reverse_proxy.transport.llm_failover", New: func() caddy.Module { return new(Transport) }}
+}
+
+// Provision implements caddy.Provisioner.
+func (t *Transport) Provision(ctx caddy.Context) error {
+	proxy, err := checkWiring(ctx)
+	if err != nil || proxy.Headers == nil || proxy.Headers.Request == nil {
+		return err
+	}
+	operations := proxy.Headers.Request
+	for _, header := range []http.Header{operations.Set, operations.Add} {
+		for name := range header {
+			t.headerUp = append(t.headerUp, http.CanonicalHeaderKey(name))
+		}
+	}
+	return nil
+}
+
+// UnmarshalCaddyfile reads `transport llm_failover`.
+func (*Transport) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
+
+// RoundTrip implements http.RoundTripper.
+func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	return pipeline.RoundTrip(r, t.headerUp)
+}
+
+func takeNoOptions(d *caddyfile.Dispenser) error {
+	d.Next()
+	if d.NextArg() || d.NextBlock(0) {
+		return d.Errf("llm_failover takes no options here, but has %q: set them on a target in the llm_failover global option", d.Val())
+	}
+	return nil
+}
+
+var (
+	_ reverseproxy.UpstreamSource = Upstreams{}
+	_ reverseproxy.Selector       = Selection{}
+	_ http.RoundTripper           = (*Transport)(nil)
+)
