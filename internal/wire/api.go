@@ -2,7 +2,11 @@
 // events, errors and limits. Each API's knowledge is one file.
 package wire
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
 
 // API describes one route that the proxy forwards.
 type API struct {
@@ -20,9 +24,8 @@ type API struct {
 	// nil for a route that never streams.
 	classify func(s *Stream, data string) Kind
 	probe    func(Probe) []byte
-	// outputTokens is the path of the output count in a whole answer.
-	outputTokens string
-	inputTokens  string
+	// usage reads the API's `usage` object. It is nil for a route that has none.
+	usage func(gjson.Result) Usage
 }
 
 // Prefix starts the path of every route that clients call.

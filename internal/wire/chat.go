@@ -1,28 +1,43 @@
 package wire
 
-import "github.com/tidwall/gjson"
+import (
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
 
 // Chat is OpenAI's Chat Completions API.
 var Chat = &API{
-	Name:         "chat",
-	Path:         "/chat/completions",
-	dialect:      openAI{},
-	promptField:  "messages",
-	classify:     func(s *Stream, data string) Kind { return classifyChoices(s, data, chatChoiceHasOutput) },
-	probe:        func(p Probe) []byte { return p.streamed(p.CapField, p.messages()) },
-	inputTokens:  "usage.prompt_tokens",
-	outputTokens: "usage.completion_tokens",
+	Name:        "chat",
+	Path:        "/chat/completions",
+	dialect:     openAI{},
+	promptField: "messages",
+	classify:    func(s *Stream, data string) Kind { return classifyChoices(s, data, chatChoiceHasOutput) },
+	probe:       func(p Probe) []byte { return p.streamed(p.CapField, p.messages()) },
+	usage:       choicesUsage,
 }
 
 func chatChoiceHasOutput(choice gjson.Result) (found bool) {
 	choice.Get("delta").ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
-		case "content", "reasoning", "reasoning_content", "reasoning_details", "refusal", "tool_calls", "function_call", "audio", "images":
+		case "content", "reasoning", "reasoning_content", "refusal", "tool_calls", "function_call", "audio", "images":
 			found = !isEmpty(value)
+		case "reasoning_details":
+			found = slices.ContainsFunc(value.Array(), holdsReasoning)
 		}
 		return !found
 	})
 	return found
+}
+
+// holdsReasoning is false for the empty block with which OpenRouter announces reasoning.
+func holdsReasoning(detail gjson.Result) bool {
+	return hasAny(detail, "text", "summary", "data", "signature")
+}
+
+// hasAny reports whether any of the paths leads to a value that is not empty.
+func hasAny(object gjson.Result, paths ...string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool { return !isEmpty(object.Get(path)) })
 }
 
 // classifyChoices reads the chunks that chat and completions share. The answer
@@ -43,8 +58,12 @@ func classifyChoices(s *Stream, data string, hasOutput func(choice gjson.Result)
 		}
 		return true
 	})
-	s.readUsage(data, "usage", "prompt_tokens", "completion_tokens")
+	s.readUsage(data, "usage")
 	return kind
+}
+
+func choicesUsage(usage gjson.Result) Usage {
+	return Usage{Input: count(usage, "prompt_tokens"), Output: count(usage, "completion_tokens")}
 }
 
 // isEmpty reports whether a value is null, "", [] or {}.

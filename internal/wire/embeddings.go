@@ -7,5 +7,5 @@ var Embeddings = &API{
 	dialect:     openAI{},
 	promptField: "input",
 	probe:       func(p Probe) []byte { return p.object(`"input":` + quote(p.Prompt)) },
-	inputTokens: "usage.prompt_tokens",
+	usage:       choicesUsage,
 }

@@ -113,6 +113,8 @@ func causeOf(status int, names, message string) Cause {
 		containsAny(names, "insufficient_quota", "billing", "credit_balance"),
 		clientError && hasAnyPrefix(message, "your credit balance", "you have reached your specified", "insufficient balance", "insufficient credits", "you exceeded your current quota"):
 		return OutOfCredit
+	case status == http.StatusTooManyRequests && message == "model is overloaded": // TGI with every slot taken
+		return Overloaded
 	case status == http.StatusTooManyRequests:
 		return RateLimited
 	case containsAny(names, "context_length_exceeded", "exceed_context_size"),
@@ -124,6 +126,8 @@ func causeOf(status int, names, message string) Cause {
 		return NotServed
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusProxyAuthRequired:
 		return BadKey
+	case status == http.StatusNotFound && message == "file not found": // llama.cpp's words for an unknown path
+		return NotServed
 	case status == http.StatusNotFound && containsAny(message, "previous response", "item with id", "file not found", "no such file", "conversation with id", "vector store"):
 		return Rejected
 	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented,

@@ -8,14 +8,13 @@ import (
 
 // Messages is Anthropic's Messages API.
 var Messages = &API{
-	Name:         "messages",
-	Path:         "/messages",
-	dialect:      anthropic{},
-	promptField:  "messages",
-	classify:     classifyMessages,
-	probe:        func(p Probe) []byte { return p.streamed("max_tokens", p.messages()) },
-	inputTokens:  "usage.input_tokens",
-	outputTokens: "usage.output_tokens",
+	Name:        "messages",
+	Path:        "/messages",
+	dialect:     anthropic{},
+	promptField: "messages",
+	classify:    classifyMessages,
+	probe:       func(p Probe) []byte { return p.streamed("max_tokens", p.messages()) },
+	usage:       messagesUsage,
 }
 
 var messagesCountTokens = &API{
@@ -34,14 +33,14 @@ func classifyMessages(s *Stream, data string) Kind {
 	case "content_block_delta":
 		return Output
 	case "content_block_start":
-		if block := gjson.Get(data, "content_block"); !isEmpty(block.Get("text")) || !isEmpty(block.Get("thinking")) ||
-			!isEmpty(block.Get("data")) || !isEmpty(block.Get("content")) {
+		if hasAny(gjson.Get(data, "content_block"), "text", "thinking", "data", "content") {
 			return Output
 		}
 	case "message_start":
-		s.readUsage(data, "message.usage", "input_tokens", "output_tokens")
+		// Its output count is a placeholder.
+		s.usage.Input = messagesUsage(gjson.Get(data, "message.usage")).Input
 	case "message_delta":
-		s.readUsage(data, "usage", "input_tokens", "output_tokens")
+		s.readUsage(data, "usage")
 		s.finished = s.finished || gjson.Get(data, "delta.stop_reason").Str != ""
 	case "message_stop":
 		return End
@@ -51,6 +50,12 @@ func classifyMessages(s *Stream, data string) Kind {
 		return Failure
 	}
 	return Preamble
+}
+
+// messagesUsage adds the cached tokens, which the other APIs include in their input count.
+func messagesUsage(usage gjson.Result) Usage {
+	cached := count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
+	return Usage{Input: count(usage, "input_tokens") + cached, Output: count(usage, "output_tokens")}
 }
 
 type anthropic struct{}

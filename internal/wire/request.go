@@ -2,11 +2,11 @@ package wire
 
 import (
 	"bytes"
+	"encoding/json"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/tidwall/gjson"
 )
 
@@ -16,8 +16,6 @@ const (
 
 	bytesPerToken  = 4
 	tokensPerMedia = 1000
-	// conversationBytes is how much of each opening message identifies a conversation.
-	conversationBytes = 4 << 10
 )
 
 // Request is what the proxy reads from a body. The body itself is never decoded.
@@ -146,14 +144,16 @@ func (f *fields) raw(at span) []byte { return f.request.body[at.start:at.end] }
 func (f *fields) parse(at span) gjson.Result { return gjson.ParseBytes(f.raw(at)) }
 
 func (f *fields) readModelAndStream() *Problem {
-	model := f.parse(f.model.span)
-	switch {
-	case model.Type != gjson.String || model.Str == "":
+	// gjson would swallow the escape that follows a lone surrogate, and so read
+	// another name than the target does.
+	var model string
+	switch err := json.Unmarshal(f.raw(f.model.span), &model); {
+	case err != nil || model == "":
 		return badRequest("missing_model", `The body needs a "model": a string that names one.`)
-	case len(model.Str) > MaxModelBytes:
+	case len(model) > MaxModelBytes:
 		return badRequest("invalid_field", `"model" is longer than %d bytes.`, MaxModelBytes)
 	}
-	f.request.Model, f.request.model = model.Str, f.model.span
+	f.request.Model, f.request.model = model, f.model.span
 	switch string(f.raw(f.stream.span)) {
 	case "true":
 		f.request.Stream = f.request.API.Streams()
@@ -172,43 +172,6 @@ func (f *fields) countChoices() int {
 		choices *= f.prompt.elements
 	}
 	return min(choices, mostTracked)
-}
-
-// conversation hashes prompt_cache_key, or else the text up to the first user
-// message. Only text counts, since clients move cache markers between turns.
-func (f *fields) conversation() uint64 {
-	if key := f.parse(f.cacheKey.span); key.Str != "" {
-		return xxhash.Sum64String(key.Str)
-	}
-	var digest xxhash.Digest
-	digest.Reset()
-	head := func(at span) gjson.Result {
-		return f.parse(span{at.start, min(at.end, at.start+conversationBytes)})
-	}
-	add := func(content gjson.Result) {
-		if content.IsArray() {
-			content = content.Get("0.text")
-		}
-		// Half the window, so that what precedes the text cannot shift where it is cut.
-		_, _ = digest.WriteString(content.Raw[:min(len(content.Raw), conversationBytes/2)])
-	}
-	add(head(f.system.span))
-	if f.prompt.elements == 0 {
-		add(head(f.prompt.span))
-	}
-	for _, at := range f.prompt.opening[:min(f.prompt.elements, len(f.prompt.opening))] {
-		message := head(at)
-		content := message.Get("content")
-		if !content.Exists() {
-			// A plain string, an item of another kind, or text that runs past the window.
-			content = gjson.Result{Raw: message.Raw}
-		}
-		add(content)
-		if message.Get("role").Str == "user" {
-			break
-		}
-	}
-	return digest.Sum64()
 }
 
 // Body returns the caller's bytes, less a byte order mark.

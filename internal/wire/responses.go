@@ -16,18 +16,16 @@ var Responses = &API{
 	probe: func(p Probe) []byte {
 		return p.streamed("max_output_tokens", `"store":false,"input":`+quote(p.Prompt))
 	},
-	inputTokens:  "usage.input_tokens",
-	outputTokens: "usage.output_tokens",
+	usage: responsesUsage,
 }
 
 var responsesCompact = &API{
-	Name:         "responses",
-	Path:         "/responses/compact",
-	Auxiliary:    true,
-	dialect:      responsesDialect{},
-	promptField:  "input",
-	inputTokens:  "usage.input_tokens",
-	outputTokens: "usage.output_tokens",
+	Name:        "responses",
+	Path:        "/responses/compact",
+	Auxiliary:   true,
+	dialect:     responsesDialect{},
+	promptField: "input",
+	usage:       responsesUsage,
 }
 
 func classifyResponses(s *Stream, data string) Kind {
@@ -36,7 +34,7 @@ func classifyResponses(s *Stream, data string) Kind {
 	case strings.HasSuffix(event, ".delta"):
 		return Output
 	case event == "response.completed", event == "response.incomplete":
-		s.readUsage(data, "response.usage", "input_tokens", "output_tokens")
+		s.readUsage(data, "response.usage")
 		return End
 	case event == "response.failed", event == "error":
 		return Failure
@@ -48,6 +46,10 @@ func classifyResponses(s *Stream, data string) Kind {
 		return Output
 	}
 	return Preamble
+}
+
+func responsesUsage(usage gjson.Result) Usage {
+	return Usage{Input: count(usage, "input_tokens"), Output: count(usage, "output_tokens")}
 }
 
 // responsesDialect differs from the other OpenAI routes in its error event.

@@ -39,6 +39,9 @@ type member struct {
 	opening  [4]span
 }
 
+// head returns the opening elements of an array, and none for another value.
+func (m *member) head() []span { return m.opening[:min(m.elements, len(m.opening))] }
+
 func validJSON(data []byte) bool {
 	s := scanner{data: data}
 	return s.document()

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -27,7 +28,7 @@ const (
 	Malformed
 )
 
-// Usage counts an answer's tokens.
+// Usage counts an answer's tokens. Input includes those read from a prompt cache.
 type Usage struct{ Input, Output int }
 
 // Stream follows one streamed answer.
@@ -94,7 +95,7 @@ func (s *Stream) WholeAtClose() bool { return s.finished || s.endsAtClose }
 
 // Usage returns the provider's counts. Without them, each delta counts as a token.
 func (s *Stream) Usage() Usage {
-	return Usage{Input: s.usage.Input, Output: max(s.usage.Output, s.outputs)}
+	return Usage{Input: s.usage.Input, Output: cmp.Or(s.usage.Output, s.outputs)}
 }
 
 func (s *Stream) finishChoice(index int) {
@@ -104,36 +105,37 @@ func (s *Stream) finishChoice(index int) {
 	}
 }
 
-func (s *Stream) readUsage(data, path, input, output string) {
+func (s *Stream) readUsage(data, path string) {
 	if !strings.Contains(data, `_tokens"`) {
 		return
 	}
-	usage := gjson.Get(data, path)
-	s.usage.Input = max(s.usage.Input, int(usage.Get(input).Int()))
-	s.usage.Output = max(s.usage.Output, int(usage.Get(output).Int()))
+	usage := s.api.usage(gjson.Get(data, path))
+	s.usage = Usage{Input: max(s.usage.Input, usage.Input), Output: max(s.usage.Output, usage.Output)}
 }
+
+func count(usage gjson.Result, field string) int { return max(0, int(usage.Get(field).Int())) }
 
 // hasError finds an error in a valid JSON object that came with status 200.
 func hasError(data string) bool {
-	return strings.Contains(data, `"error"`) &&
-		(!isEmpty(gjson.Get(data, "error")) || !isEmpty(gjson.Get(data, "x_groq.error")) ||
-			gjson.Get(data, "object").Str == "error")
+	if !strings.Contains(data, `"error"`) {
+		return false
+	}
+	root := gjson.Parse(data)
+	return hasAny(root, "error", "x_groq.error", "choices.0.error") || root.Get("object").Str == "error"
 }
 
 // InspectAnswer reads a whole, non-streamed 200 as Output, Failure or Malformed.
 func (a *API) InspectAnswer(body []byte) (Kind, Usage) {
-	if !validJSON(bytes.TrimPrefix(body, byteOrderMark)) {
+	body = bytes.TrimPrefix(body, byteOrderMark)
+	if !validJSON(body) {
 		return Malformed, Usage{}
 	}
 	data := string(body)
-	if hasError(data) {
+	switch {
+	case hasError(data):
 		return Failure, Usage{}
+	case a.usage == nil:
+		return Output, Usage{}
 	}
-	count := func(path string) int {
-		if path == "" {
-			return 0
-		}
-		return int(gjson.Get(data, path).Int())
-	}
-	return Output, Usage{Input: count(a.inputTokens), Output: count(a.outputTokens)}
+	return Output, a.usage(gjson.Get(data, "usage"))
 }

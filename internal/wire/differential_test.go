@@ -1,0 +1,156 @@
+package wire_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// goServerView is how a target written in Go reads a request.
+type goServerView struct {
+	Model  string
+	Stream bool
+}
+
+// referenceRead applies ReadRequest's rules with encoding/json.
+func referenceRead(body []byte) (view goServerView, ok bool) {
+	if !utf8.Valid(body) || json.Unmarshal(body, &view) != nil || view.Model == "" || len(view.Model) > wire.MaxModelBytes {
+		return view, false
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	seen := map[string]bool{}
+	// At depth 1, keys alternate with the first tokens of their values.
+	for depth, atKey := 0, true; ; {
+		token, err := decoder.Token()
+		if err != nil {
+			return view, true
+		}
+		if depth == 1 {
+			key, _ := token.(string)
+			for _, guarded := range []string{"model", "stream"} {
+				if atKey && strings.EqualFold(key, guarded) {
+					if key != guarded || seen[key] {
+						return view, false
+					}
+					seen[key] = true
+				}
+			}
+			atKey = !atKey
+		}
+		switch token {
+		case json.Delim('{'), json.Delim('['):
+			if depth++; depth > wire.MaxDepth {
+				return view, false
+			}
+		case json.Delim('}'), json.Delim(']'):
+			depth--
+		}
+	}
+}
+
+func membersOf(t *testing.T, body []byte) map[string]json.RawMessage {
+	t.Helper()
+	var members map[string]json.RawMessage
+	if err := json.Unmarshal(body, &members); err != nil {
+		t.Fatalf("%q: %v", body, err)
+	}
+	return members
+}
+
+// checkReadRequest reports whether the body was accepted.
+func checkReadRequest(t *testing.T, body []byte) bool {
+	t.Helper()
+	plain := bytes.TrimPrefix(body, []byte(bom))
+	want, ok := referenceRead(plain)
+	for _, api := range []*wire.API{wire.Chat, wire.Completions, wire.Responses} {
+		request, problem := wire.ReadRequest(api, body)
+		if (problem == nil) != ok {
+			t.Fatalf("%q: got problem %+v, but the reference accepts it: %v", body, problem, ok)
+		}
+		if !ok {
+			continue
+		}
+		if got := (goServerView{request.Model, request.Stream}); got != want {
+			t.Fatalf("%q: got %+v, want %+v", body, got, want)
+		}
+		if request.Choices < 1 || request.PromptTokens < 0 || request.MaxOutput < 0 {
+			t.Fatalf("%q: a count is out of range in %+v", body, request)
+		}
+		other := "other"
+		if want.Model == other {
+			other = "another"
+		}
+		renamed := membersOf(t, plain)
+		renamed["model"] = json.RawMessage(`"` + other + `"`)
+		got := bytes.Join(request.WithModel(other), nil)
+		if !maps.EqualFunc(membersOf(t, got), renamed, slices.Equal) {
+			t.Fatalf("%q: with another model it became %q", body, got)
+		}
+	}
+	return ok
+}
+
+func randomJSON(random *rand.Rand, depth int) string {
+	scalars := []string{`true`, `false`, `null`, `0`, `-1.5E+3`, `7`, `""`, `"user"`, `"a\\"`, `"\"\u00e9\n"`, `"more than eight bytes, é"`}
+	switch shape := random.IntN(4); {
+	case depth > 0 && shape == 0:
+		return "{" + strings.Join(randomMembers(random, depth-1), ",") + "}"
+	case depth > 0 && shape == 1:
+		elements := make([]string, random.IntN(6))
+		for i := range elements {
+			elements[i] = randomJSON(random, depth-1)
+		}
+		return "[ " + strings.Join(elements, ",\n") + "]"
+	}
+	return scalars[random.IntN(len(scalars))]
+}
+
+func randomMembers(random *rand.Rand, depth int) []string {
+	keys := strings.Fields(`model Model stream str\u0065am messages prompt input system role content text n tools max_tokens`)
+	members := make([]string, random.IntN(4))
+	for i := range members {
+		members[i] = `"` + keys[random.IntN(len(keys))] + `" : ` + randomJSON(random, depth)
+	}
+	return members
+}
+
+func TestReadRequestAgreesWithEncodingJSON(t *testing.T) {
+	const bodies, damage = 4000, "\"\\{}[],: 0e-.u\x00\x1f\x7f\xff"
+	random := rand.New(rand.NewPCG(1, 2))
+	accepted := 0
+	for range bodies {
+		members := randomMembers(random, 4)
+		members = slices.Insert(members, random.IntN(len(members)+1), `"model":"m"`)
+		body := []byte("{" + strings.Join(members, ",") + "}")
+		if random.IntN(2) == 0 {
+			body[random.IntN(len(body))] = damage[random.IntN(len(damage))]
+		}
+		if checkReadRequest(t, body) {
+			accepted++
+		}
+	}
+	if accepted < bodies/4 || accepted > bodies*3/4 {
+		t.Errorf("%d of %d bodies were accepted; the generator must exercise both outcomes", accepted, bodies)
+	}
+}
+
+func FuzzReadRequest(f *testing.F) {
+	for _, tc := range refusals {
+		f.Add([]byte(tc.body))
+	}
+	for _, tc := range variations {
+		f.Add([]byte(tc.body))
+	}
+	for _, tc := range conversations {
+		f.Add([]byte(`{"model":"m",` + tc.later + `}`))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) { checkReadRequest(t, body) })
+}

@@ -1,0 +1,84 @@
+package wire_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+func openAIError(kind, code, message string) string {
+	return fmt.Sprintf(`{"error":{"message":%q,"type":%q,"param":null,"code":%q}}`, message, kind, code)
+}
+
+func anthropicError(kind, message string) string {
+	return fmt.Sprintf(`{"type":"error","error":{"type":%q,"message":%q},"request_id":"r"}`, kind, message)
+}
+
+func TestErrorResponses(t *testing.T) {
+	const invalid = "invalid_request_error"
+	for name, tc := range map[string]struct {
+		status int
+		body   string
+		want   wire.Cause
+	}{
+		"OpenAI rate limit":        {429, openAIError("tokens", "rate_limit_exceeded", "See your billing page"), wire.RateLimited},
+		"Anthropic rate limit":     {429, anthropicError("rate_limit_error", "Slow down"), wire.RateLimited},
+		"OpenAI quota":             {429, openAIError("insufficient_quota", "insufficient_quota", ""), wire.OutOfCredit},
+		"OpenAI credit":            {429, openAIError("insufficient_quota", "credit_balance_exhausted", ""), wire.OutOfCredit},
+		"Anthropic billing":        {402, anthropicError("billing_error", ""), wire.OutOfCredit},
+		"Anthropic balance":        {400, anthropicError(invalid, "Your credit balance is too low"), wire.OutOfCredit},
+		"Anthropic spend limit":    {429, anthropicError("rate_limit_error", "You have reached your specified API usage limits"), wire.OutOfCredit},
+		"OpenRouter credit":        {402, `{"error":{"code":402,"message":"Pay"}}`, wire.OutOfCredit},
+		"Anthropic overload":       {529, anthropicError("overloaded_error", "Overloaded"), wire.Overloaded},
+		"Groq flex":                {498, openAIError("", "capacity_exceeded", ""), wire.Overloaded},
+		"TGI overload":             {429, `{"error":"Model is overloaded","error_type":"overloaded"}`, wire.Overloaded},
+		"SGLang queue":             {503, `{"object":"error","message":"The queue is full","code":503}`, wire.Overloaded},
+		"OpenRouter timeout":       {408, `{"error":{"code":408,"message":"Timed out"}}`, wire.ServerError},
+		"OpenRouter model down":    {502, `{"error":{"code":502,"message":"Down"}}`, wire.ServerError},
+		"OpenRouter moderation":    {403, `{"error":{"code":403,"message":"Your input was flagged"}}`, wire.Rejected},
+		"wrong key":                {401, openAIError(invalid, "invalid_api_key", ""), wire.BadKey},
+		"no permission":            {403, anthropicError("permission_error", ""), wire.BadKey},
+		"unknown model":            {404, openAIError(invalid, "model_not_found", ""), wire.NotServed},
+		"the same on Responses":    {400, openAIError(invalid, "model_not_found", ""), wire.NotServed},
+		"model closed to the key":  {403, openAIError(invalid, "model_not_found", ""), wire.NotServed},
+		"Azure deployment":         {404, `{"error":{"code":"DeploymentNotFound","message":"None"}}`, wire.NotServed},
+		"Anthropic unknown model":  {404, anthropicError("not_found_error", "model: m"), wire.NotServed},
+		"unknown route":            {404, `{"detail":"Not Found"}`, wire.NotServed},
+		"unknown file":             {404, anthropicError("not_found_error", "File not found: file_1"), wire.Rejected},
+		"unknown earlier response": {404, openAIError(invalid, "", "Previous response with id 'r' not found"), wire.Rejected},
+		"OpenAI context":           {400, openAIError(invalid, "context_length_exceeded", ""), wire.ContextTooLong},
+		"Anthropic context":        {400, anthropicError(invalid, "prompt is too long: 9 tokens > 8 maximum"), wire.ContextTooLong},
+		"vLLM context":             {400, `{"object":"error","message":"This model's maximum context length is 8 tokens","code":400}`, wire.ContextTooLong},
+		"TGI context":              {422, "{\"error\":\"Input validation error: `inputs` must have less than 8 tokens\"}", wire.ContextTooLong},
+		"TGI generation":           {424, `{"error":"Request failed during generation","error_type":"generation"}`, wire.ServerError},
+		"body too large":           {413, anthropicError("request_too_large", ""), wire.TooLarge},
+		"content filter":           {400, openAIError("", "content_filter", ""), wire.Rejected},
+		"prompt quoted":            {400, openAIError(invalid, "", "Bad value: 'insufficient_quota, your credit balance'"), wire.Rejected},
+		"gateway page":             {502, `<html>Bad Gateway</html>`, wire.ServerError},
+		"no body":                  {500, ``, wire.ServerError},
+		"redirect":                 {302, ``, wire.BadResponse},
+	} {
+		if got := wire.ReadError(tc.status, []byte(tc.body)); got.Cause != tc.want || got.Status != tc.status {
+			t.Errorf("%s: got %+v, want %s with status %d", name, got, tc.want, tc.status)
+		}
+	}
+}
+
+func TestErrorsInsideA200(t *testing.T) {
+	for body, want := range map[string]wire.ProviderError{
+		anthropicError("overloaded_error", "m"):                                      {Cause: wire.Overloaded, Status: 529, Code: "overloaded_error", Message: "m"},
+		anthropicError("api_error", "m"):                                             {Cause: wire.ServerError, Status: 502, Code: "api_error", Message: "m"},
+		openAIError("invalid_request_error", "context_length_exceeded", "m"):         {Cause: wire.ContextTooLong, Status: 400, Code: "context_length_exceeded", Message: "m"},
+		`{"type":"error","code":"rate_limit_exceeded","message":"m"}`:                {Cause: wire.RateLimited, Status: 429, Code: "rate_limit_exceeded", Message: "m"},
+		`{"response":{"error":{"code":"server_error","message":"m"}}}`:               {Cause: wire.ServerError, Status: 502, Code: "server_error", Message: "m"},
+		`{"error":{"code":"429","message":"m"}}`:                                     {Cause: wire.RateLimited, Status: 429, Code: "429", Message: "m"},
+		`{"error":{"message":"m","http_status_code":422}}`:                           {Cause: wire.ServerError, Status: 502, Code: "", Message: "m"},
+		`{"choices":[{"finish_reason":"error","error":{"code":503,"message":"m"}}]}`: {Cause: wire.Overloaded, Status: 503, Code: "", Message: "m"},
+		`{"x_groq":{"error":"m"}}`:                                                   {Cause: wire.ServerError, Status: 502, Code: "", Message: "m"},
+	} {
+		if got := wire.ReadError(200, []byte(body)); got != want {
+			t.Errorf("%s: got %+v, want %+v", body, got, want)
+		}
+	}
+}
