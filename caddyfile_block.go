@@ -61,6 +61,8 @@ func readStatement(d *caddyfile.Dispenser) (statement, error) {
 	return s, nil
 }
 
+func (s statement) is(o blockOption) bool { return s.name == o.name() }
+
 func (s statement) errorf(format string, args ...any) error {
 	return config.ErrorAt(s.tokens[0], fmt.Errorf(format, args...))
 }
@@ -76,7 +78,8 @@ type blockOption struct {
 	repeats, nests bool
 	// private keeps its arguments out of messages.
 	private bool
-	parse   func(s statement, at place) error
+	// parse is nil for an option that another parser reads.
+	parse func(s statement, at place) error
 }
 
 func (o blockOption) name() string { return strings.Fields(o.usage)[0] }
@@ -94,6 +97,8 @@ func (o blockOption) checkShape(s statement) error {
 		return s.errorf("%s has a block on one line; end the line with {, and give each option and the } a line of its own", s.name)
 	case len(s.args) < least:
 		return s.errorf("%s lacks an argument; write: %s", s.name, o.usage)
+	case len(s.args) > most && most == 0:
+		return s.errorf("%s takes no arguments; put its options in a block, one to a line", s.name)
 	case len(s.args) > most && o.private:
 		return s.errorf("%s has too many arguments; put quotes around a value with spaces, and write: %s", s.name, o.usage)
 	case len(s.args) > most:
@@ -123,7 +128,7 @@ func (p place) markIndex(s statement, i int) place { return p.mark(s, strconv.It
 func parseBlock(parent statement, at place, options []blockOption) error {
 	seen := make(map[string]statement)
 	for _, s := range parent.block {
-		i := slices.IndexFunc(options, func(o blockOption) bool { return o.name() == s.name })
+		i := slices.IndexFunc(options, s.is)
 		if i < 0 {
 			return unknownOption(s, parent, options)
 		}
@@ -134,6 +139,9 @@ func parseBlock(parent statement, at place, options []blockOption) error {
 		seen[s.name] = s
 		if err := option.checkShape(s); err != nil {
 			return err
+		}
+		if option.parse == nil {
+			continue
 		}
 		if err := option.parse(s, at.mark(s, cmp.Or(option.field, s.name))); err != nil {
 			return err

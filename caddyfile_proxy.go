@@ -14,42 +14,34 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 )
 
-// proxyParser sorts an llm_proxy block into our own options and those that reverse_proxy parses.
-type proxyParser struct {
-	*routeParser
-	stock []statement
-}
-
 // parseProxyDirective expands llm_proxy into the llm_failover handler and a reverse_proxy wired to it.
 func parseProxyDirective(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
-	route, err := newRouteParser(h)
+	p, err := newRouteParser(h)
 	if err != nil {
 		return nil, err
 	}
-	p := proxyParser{routeParser: route}
-	own := p.directive
-	own.block = nil
+	stockOptions := []blockOption{
+		{usage: "header_up FIELD [VALUE] [REPLACEMENT]", repeats: true, private: true, parse: p.checkHeaderUp},
+		{usage: "header_down FIELD [VALUE] [REPLACEMENT]", repeats: true, private: true},
+		{usage: "flush_interval DURATION", parse: checkFlushInterval},
+		{usage: "handle_response [MATCHER]", repeats: true, nests: true},
+	}
+	var stock []statement
 	for _, s := range p.directive.block {
 		if reason := refusedProxyOption(s.name); reason != "" {
 			return nil, s.errorf("llm_proxy does not take %s: %s", s.name, reason)
 		}
-		if isMatcherDefinition(s) {
-			p.stock = append(p.stock, s)
-		} else {
-			own.block = append(own.block, s)
+		if isResponseMatcher(s) || slices.ContainsFunc(stockOptions, s.is) {
+			stock = append(stock, s)
 		}
 	}
-	err = p.parse(own,
-		blockOption{usage: "header_up FIELD [VALUE] [REPLACEMENT]", repeats: true, private: true, parse: p.addHeaderUp},
-		blockOption{usage: "header_down FIELD [VALUE] [REPLACEMENT]", repeats: true, private: true, parse: p.addStock},
-		blockOption{usage: "flush_interval DURATION", parse: p.addFlushInterval},
-		blockOption{usage: "handle_response [MATCHER]", repeats: true, nests: true, parse: p.addStock},
-	)
-	if err != nil {
+	named := p.directive
+	named.block = slices.DeleteFunc(slices.Clone(named.block), isResponseMatcher)
+	if err := p.parse(named, stockOptions...); err != nil {
 		return nil, err
 	}
 
-	proxy, err := p.reverseProxy(p.stock...)
+	proxy, err := p.reverseProxy(stock...)
 	if err != nil {
 		return nil, err
 	}
@@ -63,12 +55,9 @@ func ownModuleJSON(inlineKey string) json.RawMessage {
 	return caddyconfig.JSONModuleObject(struct{}{}, inlineKey, caddyfileName, nil)
 }
 
-func (p *proxyParser) addStock(s statement, _ place) error {
-	p.stock = append(p.stock, s)
-	return nil
-}
+func isResponseMatcher(s statement) bool { return strings.HasPrefix(s.name, "@") }
 
-func (p *proxyParser) addHeaderUp(s statement, at place) error {
+func (p *routeParser) checkHeaderUp(s statement, _ place) error {
 	alone, err := p.reverseProxy(s)
 	if err != nil {
 		return err
@@ -76,19 +65,20 @@ func (p *proxyParser) addHeaderUp(s statement, at place) error {
 	if err := config.CheckHeaderUp(alone.Headers.Request); err != nil {
 		return s.errorf("%w", err)
 	}
-	return p.addStock(s, at)
+	return nil
 }
 
-func (p *proxyParser) addFlushInterval(s statement, at place) error {
+func checkFlushInterval(s statement, _ place) error {
 	// reverse_proxy would take it for nanoseconds.
 	if number, err := strconv.Atoi(s.args[0]); err == nil && number > 0 {
 		return s.errorf("flush_interval is %[1]d, which has no unit; write %[1]dms, or -1 to flush at once", number)
 	}
-	return p.addStock(s, at)
+	return nil
 }
 
 // reverseProxy has the stock parser read the statements as if they were the directive's whole block.
-func (p *proxyParser) reverseProxy(statements ...statement) (*reverseproxy.Handler, error) {
+// They must be in the order written, as it finds the ends of lines by their numbers.
+func (p *routeParser) reverseProxy(statements ...statement) (*reverseproxy.Handler, error) {
 	proxy := new(reverseproxy.Handler)
 	if len(statements) == 0 {
 		return proxy, nil

@@ -2,7 +2,6 @@ package llmfailover
 
 import (
 	"encoding/json"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -45,6 +44,9 @@ func newRouteParser(h httpcaddyfile.Helper) (*routeParser, error) {
 	}
 	if len(rest) > 0 {
 		return nil, s.errorf("%s takes only a matcher and a block of several lines; targets go in the global llm_failover block", s.name)
+	}
+	if used := config.Placeholders(p.match); len(used) > 0 {
+		return nil, s.errorf("%s runs before the body is read, so it cannot see %s; use it with classify or require", s.args[0], used[0])
 	}
 	return p, nil
 }
@@ -131,5 +133,3 @@ func (p *routeParser) emit(after ...json.RawMessage) []httpcaddyfile.ConfigValue
 		Value: caddyhttp.Route{MatcherSetsRaw: p.match, HandlersRaw: append([]json.RawMessage{handler}, after...)},
 	}}
 }
-
-func isMatcherDefinition(s statement) bool { return strings.HasPrefix(s.name, "@") }

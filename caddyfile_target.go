@@ -1,6 +1,7 @@
 package llmfailover
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -66,6 +67,9 @@ func setTransport(field **config.Transport) func(statement, place) error {
 		if s.args[0] != "http" {
 			return nil // The config package refuses it.
 		}
-		return (*field).UnmarshalCaddyfile(caddyfile.NewDispenser(s.tokens[1:]))
+		if err := (*field).UnmarshalCaddyfile(caddyfile.NewDispenser(s.tokens[1:])); err != nil {
+			return fmt.Errorf("transport takes the options of reverse_proxy's http transport: %w", err)
+		}
+		return nil
 	}
 }

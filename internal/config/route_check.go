@@ -33,6 +33,7 @@ func (c checker) classifyRule(rule ClassifyRule, before []ClassifyRule, app *Res
 	if _, ok := app.Classes[rule.Class]; !ok {
 		c.failf("classify names the unknown class %q; define it, or use one of: %s", rule.Class, strings.Join(sortedKeys(app.Classes), ", "))
 	}
+	c.placeholders(rule.MatchRaw, requestPlaceholders)
 	for _, earlier := range before {
 		if matchesAll(earlier.MatchRaw) {
 			c.failf("classify %s is never reached, as classify %s before it matches every request; put the rule without a matcher last",
@@ -43,11 +44,38 @@ func (c checker) classifyRule(rule ClassifyRule, before []ClassifyRule, app *Res
 	}
 }
 
+var (
+	ownPlaceholder = regexp.MustCompile(`\{llm\.[\w.-]*\}`)
+	// requestPlaceholders have values once the body is read.
+	requestPlaceholders = []string{"{llm.model}", "{llm.api}", "{llm.stream}", "{llm.tools}", "{llm.prompt_tokens}"}
+)
+
+// Placeholders lists the {llm.*} placeholders that matchers use.
+func Placeholders(sets caddyhttp.RawMatcherSets) []string {
+	var used []string
+	for _, set := range sets {
+		for _, name := range sortedKeys(set) {
+			used = append(used, ownPlaceholder.FindAllString(string(set[name]), -1)...)
+		}
+	}
+	return used
+}
+
+// placeholders refuses one that would be empty, since its rule would silently never apply.
+func (c checker) placeholders(sets caddyhttp.RawMatcherSets, known []string) {
+	for _, used := range Placeholders(sets) {
+		if !slices.Contains(known, used) {
+			c.failf("%s has a matcher with %s, which has no value there; use one of: %s", c.field, used, strings.Join(known, ", "))
+		}
+	}
+}
+
 func matchesAll(sets caddyhttp.RawMatcherSets) bool {
 	return len(sets) == 0 || slices.ContainsFunc(sets, func(set caddy.ModuleMap) bool { return len(set) == 0 })
 }
 
 func (c checker) requireRule(rule RequireRule, app *Resolved) {
+	c.placeholders(rule.MatchRaw, append([]string{"{llm.class}"}, requestPlaceholders...))
 	known := app.labelValues(rule.Key)
 	switch {
 	case len(known) == 0 && rule.Key == regionKey:
