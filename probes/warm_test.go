@@ -1,0 +1,89 @@
+package probes
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+)
+
+// httpClient touches a real server.
+type httpClient struct {
+	fakeClient
+	server *httptest.Server
+	opened atomic.Int64
+}
+
+func newHTTPClient(t *testing.T, handler http.HandlerFunc) *httpClient {
+	t.Helper()
+	c := &httpClient{server: httptest.NewUnstartedServer(handler)}
+	c.server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			c.opened.Add(1)
+		}
+	}
+	c.server.Start()
+	c.server.Client().Transport.(*http.Transport).MaxIdleConnsPerHost = 100
+	t.Cleanup(c.server.Close)
+	return c
+}
+
+func (c *httpClient) Touch(ctx context.Context) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.server.URL, http.NoBody)
+	if err != nil {
+		return nil, err
+	}
+	return c.server.Client().Do(request)
+}
+
+func (c *httpClient) Connections() (open, busy int) { return int(c.opened.Load()), 0 }
+
+func listsModels(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, `{"data":[]}`) }
+
+func TestARoundOpensEachConnectionOnce(t *testing.T) {
+	client := newHTTPClient(t, listsModels)
+	w := warmer{Options: Options{Router: newRouter(0), Target: "watched", Client: client}}
+	for range 3 {
+		if w.round(t.Context(), 20); client.opened.Load() != 20 || w.rest != shortestRest {
+			t.Fatalf("%d connections were opened, and the rest is %s", client.opened.Load(), w.rest)
+		}
+	}
+}
+
+func TestWarmingBacksOffFromAServerThatKeepsNoConnection(t *testing.T) {
+	client := newHTTPClient(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close")
+		listsModels(w, r)
+	})
+	w := warmer{Options: Options{Router: newRouter(0), Target: "watched", Client: client}}
+	for range 5 {
+		w.round(t.Context(), 2)
+	}
+	if w.rest < time.Minute {
+		t.Errorf("the rest is only %s", w.rest)
+	}
+}
+
+func TestAFallbackIsWarmedForTheLoadElsewhere(t *testing.T) {
+	const inFlight = 16
+	router, client := newRouter(0), newHTTPClient(t, listsModels)
+	for range inFlight {
+		if step := router.Begin(request, time.Now()).Next(time.Now()); step.Action != admission.Start || step.Attempt.Target() != "home" {
+			t.Fatalf("the step is %+v", step)
+		}
+	}
+	watch(t, Options{Router: router, Client: client, Warm: true})
+	for giveUp := time.After(30 * time.Second); client.opened.Load() < inFlight; {
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-giveUp:
+			t.Fatalf("only %d connections were opened", client.opened.Load())
+		}
+	}
+}
