@@ -1,24 +1,27 @@
 package admission
 
 import (
-	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 )
 
 const (
-	crowdingSamples = 48
 	// limitCut is the share of the crowded level that a learned limit keeps.
 	limitCut = 0.9
 	// limitRaise is added to the limit for each prompt answer given while full.
 	// It grows, up to fastestRaise, once the limit has passed the level that was crowded.
 	limitRaise, fastestRaise = 0.02, 0.25
+	// limitEase is taken off for each answer that is slow, though not overdue.
+	limitEase = 0.1
 	// limitMemory is how long a limit is kept without being reached.
 	limitMemory = 5 * time.Minute
 	// overdueShare is how often a healthy target is overdue at most: the mark lies at or above an estimate of its p99.
 	overdueShare = 0.025
+	// crowdedChance is the significance at which overdue attempts cut the limit.
+	crowdedChance = 1e-3
+	// limitProof is the age from which a limit outlives an exclusion.
+	limitProof = 10 * time.Second
 )
 
 // crowding learns how many requests a target can hold, from whether lateness
@@ -26,16 +29,12 @@ const (
 type crowding struct {
 	// limit is 0 while none is learned.
 	limit float64
+	// normal is the first-token time of a short prompt when the limit was first learned.
+	normal time.Duration
 	// crowded is the level that the limit was last cut from.
-	crowded   int
-	reachedAt time.Time
-	samples   []loadSample
-}
-
-// loadSample says whether an attempt that found level others in flight became overdue.
-type loadSample struct {
-	level   int
-	overdue bool
+	crowded              int
+	learnedAt, reachedAt time.Time
+	levels               levels
 }
 
 // slots is the learned limit, or 0.
@@ -46,84 +45,81 @@ func (c *crowding) slots(now time.Time) int {
 	return int(c.limit)
 }
 
-func (c *crowding) add(sample loadSample) {
-	if len(c.samples) == 2*crowdingSamples {
-		c.samples = slices.Delete(c.samples, 0, crowdingSamples)
+// forgetIncident drops what looked like crowding and was an incident beginning.
+func (c *crowding) forgetIncident(now time.Time) {
+	if c.levels = (levels{}); within(c.learnedAt, now, limitProof) {
+		c.limit = 0
 	}
-	c.samples = append(c.samples, sample)
+}
+
+// near reports whether a level is close enough to the learned limit to have queued.
+func (c *crowding) near(level int, now time.Time) bool {
+	slots := c.slots(now)
+	return slots > 0 && float64(level+1) >= limitCut*float64(slots)
 }
 
 // notePrompt takes an attempt that was answered before it became overdue.
-func (c *crowding) notePrompt(level int, now time.Time) {
-	c.add(loadSample{level: level})
+func (a *Attempt) notePrompt(now time.Time) {
+	c := &a.deployment.crowding
+	c.levels.add(a.level, false, a.race.limit, now)
 	slots := c.slots(now)
-	if slots == 0 || level < slots-1 {
+	if slots == 0 || a.level < slots-1 {
+		return
+	}
+	c.reachedAt = now
+	// Normal is held at what it was, or each longer queue would justify the next.
+	quick := max(a.race.limit/2, c.normal+a.deployment.firstToken.costOf(a.race.request.PromptTokens))
+	if a.streamed && a.firstTokenTime() > quick {
+		if a.level < slots {
+			c.limit = max(c.limit-limitEase, min(c.limit, limitCut*float64(a.deployment.roomShown)))
+		}
 		return
 	}
 	raise := limitRaise * max(1, 2*(c.limit-float64(c.crowded)))
-	if level > max(slots, c.crowded) {
+	if a.level > max(slots, c.crowded) {
 		// Overflow was answered promptly, so the limit is probably wrong.
 		raise = fastestRaise
 	}
-	c.limit, c.reachedAt = c.limit+min(raise, fastestRaise), now
+	c.limit += min(raise, fastestRaise)
 }
 
 // noteOverdue cuts the limit if the overdue attempts are the ones that met a crowd.
-func (s seat) noteOverdue(level int, now time.Time) {
+func (a *Attempt) noteOverdue(now time.Time) {
 	const endsWithoutAnswer = 3
-	d := s.deployment
+	d := a.deployment
 	c := &d.crowding
 	slots := c.slots(now)
-	if slots > 0 && level >= slots {
+	if slots > 0 && a.level >= slots || a.inBacklog(now) {
 		return
 	}
-	c.add(loadSample{level: level, overdue: true})
+	c.levels.add(a.level, true, a.race.limit, now)
 	// A busy server starts an answer for each one that ends. One that does not is stalled.
 	if d.endedRun >= endsWithoutAnswer {
 		return
 	}
-	// The more often the test runs, the more it must demand. A target that has been full before is given less benefit of the doubt.
-	significance := 1e-3 / max(1, s.flow().attempts.perSecond(now))
-	if slots > 0 {
-		significance = troubleChance
+	// A target whose p99 lies beyond the objective is overdue as often as that allows.
+	usual := overdueShare
+	if a.pace.p99 >= a.race.limit {
+		usual = max(usual, a.race.objective.lateShare())
 	}
-	crowded, chance := c.crowdedLevel()
+	crowded, chance := c.levels.divide(usual)
+	// The more often the test runs, the more it must demand, unless the target has been full at this level before.
+	significance := crowdedChance / max(1, a.flow().attempts.perSecond(now))
+	if slots > 0 && crowded >= int(limitCut*float64(c.crowded)) && slots >= c.crowded {
+		significance = crowdedChance
+	}
 	if chance >= significance {
 		return
 	}
-	c.limit, c.reachedAt, c.samples = max(1, math.Round(limitCut*float64(crowded))), now, c.samples[:0]
-	if c.crowded = crowded; slots == 0 {
-		s.router.decide(s.option, Decision{
+	// Work that we cancelled may still fill the server, so that it seems full at any level.
+	crowded = max(crowded, slots/2)
+	c.limit, c.crowded, c.reachedAt, c.levels = max(1, math.Round(limitCut*float64(crowded))), crowded, now, levels{}
+	if slots == 0 {
+		c.learnedAt, c.normal = now, d.firstToken.at(0)
+		a.router.decide(a.option, Decision{
 			Kind:   "limited",
 			Gate:   GateCapacity,
 			Reason: fmt.Sprintf("answers start late from %d requests in flight, so traffic above %.0f spills over", crowded, c.limit),
 		}, now)
 	}
-}
-
-// crowdedLevel finds the level that best divides overdue attempts from prompt
-// ones, and the probability of so clear a division by chance.
-func (c *crowding) crowdedLevel() (level int, chance float64) {
-	samples := slices.Clone(c.samples[max(0, len(c.samples)-crowdingSamples):])
-	slices.SortFunc(samples, func(a, b loadSample) int { return cmp.Compare(b.level, a.level) })
-	allOverdue := 0
-	for _, sample := range samples {
-		if sample.overdue {
-			allOverdue++
-		}
-	}
-	chance = 1
-	for i, overdue := 0, 0; i < len(samples)-1; i++ {
-		if samples[i].overdue {
-			overdue++
-		}
-		if samples[i].level == samples[i+1].level {
-			continue
-		}
-		shareBelow := float64(allOverdue-overdue) / float64(len(samples)-1-i)
-		if p := chanceOfAtLeast(overdue, i+1, max(overdueShare, shareBelow)); p < chance {
-			level, chance = samples[i].level, p
-		}
-	}
-	return level, chance
 }

@@ -43,7 +43,16 @@ func (a *Attempt) current() bool {
 // crowded reports that the target was busy, not broken: today's limits would have sent the attempt elsewhere.
 func (a *Attempt) crowded(now time.Time) bool {
 	slots := a.deployment.crowding.slots(now)
-	return slots > 0 && a.level >= slots || a.nodeLevel > 0 && a.node.queue.full(a.nodeLevel, now)
+	return slots > 0 && a.level >= slots || a.nodeLevel > 0 && a.node.queue.full(a.nodeLevel, now) || a.inBacklog(now)
+}
+
+// inBacklog reports that every target is busy and this one is working through its
+// queue. A backup or an exclusion would then only take capacity away, and with
+// servers that ignore cancellation the overload would feed itself.
+func (a *Attempt) inBacklog(now time.Time) bool {
+	r := a.race
+	return r != nil && within(r.flow.overflowedAt, now, 2*r.patience()) && a.deployment.crowding.slots(now) > 0 &&
+		within(a.deployment.servedAt, now, r.patience())
 }
 
 func (a *Attempt) markOverdue(now time.Time) {
@@ -52,7 +61,7 @@ func (a *Attempt) markOverdue(now time.Time) {
 	if a.race.sizeKnown && a.current() {
 		a.deployment.overdueRun++
 		if !a.pace.guessed {
-			a.noteOverdue(a.level, now)
+			a.noteOverdue(now)
 		}
 	}
 }
@@ -118,7 +127,7 @@ func (a *Attempt) observeFirstToken(now time.Time) {
 	d.probing.suspect = false
 	r.flow.model, r.flow.api = r.request.Model, a.api
 	if !a.overdue && r.objective != nil {
-		d.crowding.notePrompt(a.level, now)
+		a.notePrompt(now)
 		d.roomShown = max(d.roomShown, d.inFlight-d.waiting.Len())
 	}
 	if !a.current() {
@@ -165,8 +174,8 @@ func (a *Attempt) measure(metric Metric, value time.Duration, size int, now time
 		a.record(metric, recorded, now)
 	}
 	// Normal is learned only while healthy, or an incident would become normal.
-	if healthy && metric != TokenGap {
-		a.deployment.line(metric).add(size, value)
+	if line := a.deployment.line(metric); healthy && metric != TokenGap && !a.deployment.crowding.near(a.level, now) {
+		line.add(size, line.plausible(size, value))
 	}
 	if healthy && a.deployment.crowding.slots(now) == 0 && a.race.flow.leader == a.Name {
 		a.learnCost(metric)

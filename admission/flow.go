@@ -24,6 +24,9 @@ type flow struct {
 	// spent is what hedges and repeats have drawn from the budget.
 	spent float64
 
+	// overflowedAt is when a request last found every usable target busy.
+	overflowedAt time.Time
+
 	usedAt time.Time
 	// model and api were last answered, and so are what a probe asks for.
 	model, api string

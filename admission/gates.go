@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -263,12 +264,21 @@ func (r *Race) capacityGate(o *option, now time.Time) code {
 		return codeReserved
 	case learned > 0 && d.inFlight+seat.reserved(true, now) >= learned:
 		return codeCrowded
-	case o.node.queue.full(o.node.inFlight, now):
+	case o.node.queue.full(o.node.inFlight-r.harmlessQueue(o), now):
 		return codeQueueing
 	case !r.quota(o).covers(r.tokens(), now):
 		return codeRateLimit
 	}
 	return ""
+}
+
+// harmlessQueue is the queue that a full target clears in a small part of the
+// objective. With none at all, a small server would stand idle between arrivals.
+func (r *Race) harmlessQueue(o *option) int {
+	if r.objective == nil || r.flow.duration == 0 {
+		return 0
+	}
+	return int(math.Round(float64(o.node.queue.ceiling) * min(0.25, float64(r.limit/8)/float64(r.flow.duration))))
 }
 
 // tokens is what a rate limit charges: providers count the output limit up front.
@@ -277,3 +287,6 @@ func (r *Race) tokens() int { return r.request.PromptTokens + r.request.MaxOutpu
 // refuses reports whether a capacity code rests on configuration. The others
 // rest on estimates, which redirect a request but never refuse it.
 func (c code) refuses() bool { return c == codeFull || c == codeReserved }
+
+// broken reports whether a readiness code says that an attempt would probably fail.
+func (c code) broken() bool { return c == codeFailing || c == codeDependency || c == codeCooling }

@@ -68,7 +68,10 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 	}
 	// Room, budget and trouble change unannounced, so look again now and then.
 	lookAgain := now.Add(max(r.patience()/32, now.Sub(current.startedAt)/16, timerSlack))
-	backup := r.chooseBackup(current, now)
+	var backup *standing
+	if !current.inBacklog(now) {
+		backup = r.chooseBackup(current, now)
+	}
 	if backup == nil {
 		wait.Until = earliest(wait.Until, lookAgain)
 		return wait
@@ -101,7 +104,12 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 // its p95 once it shows signs of trouble.
 func (r *Race) hedgeTime(current *Attempt, backup *standing, now time.Time) (ideal, due time.Time) {
 	start := current.clockStart()
-	lead := r.limit - r.predictMove(backup.option, now).total() - timerSlack
+	needed := r.predictMove(backup.option, now).total()
+	if current.troubled() {
+		// The backup is now likely to be the answer, so its own tail must not be cut fine.
+		needed += needed / 2
+	}
+	lead := r.limit - needed - timerSlack
 	ideal = r.request.Received.Add(lead)
 	switch {
 	case lead < 0 && !current.troubled():
@@ -163,7 +171,7 @@ func (r *Race) chooseBackup(current *Attempt, now time.Time) *standing {
 		return nil
 	}
 	return keep(r.likeliest(standings, func(s *standing) bool {
-		return s.capacity == "" && s.readiness != codeCooling && s.deployment.expectedWait(now) < waited/2
+		return s.capacity == "" && !s.readiness.broken() && s.deployment.expectedWait(now) < waited/2
 	}, now))
 }
 

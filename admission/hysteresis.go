@@ -160,8 +160,7 @@ func (s seat) exclude(cause Displacement, why string, now time.Time) {
 	}
 	lane.cause, lane.why = cause, why
 	s.enter(Excluded, why, now)
-	// Whatever looked like crowding was the incident beginning.
-	s.deployment.crowding = crowding{}
+	s.deployment.crowding.forgetIncident(now)
 	for e := s.deployment.waiting.Front(); e != nil; e = e.Next() {
 		if a := e.Value.(*Attempt); a.lane() == lane {
 			a.stranded = true

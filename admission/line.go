@@ -49,6 +49,16 @@ func (l *line) add(size int, took time.Duration) {
 	}
 }
 
+// plausible trims an outlier, so that a few queued requests cannot redefine
+// normal while a real change is still followed, step by step.
+func (l *line) plausible(size int, took time.Duration) time.Duration {
+	const step = 1.25
+	if !l.covers(size) {
+		return took
+	}
+	return min(took, scale(l.at(size), l.spread*step))
+}
+
 func (l *line) known() bool { return l.samples > 0 }
 
 func (l *line) covers(size int) bool { return l.samples >= minSamples && size <= l.reach }

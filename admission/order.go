@@ -1,9 +1,6 @@
 package admission
 
-import (
-	"math"
-	"time"
-)
+import "math"
 
 // A remote target shares traffic with the best one while its slack is within a
 // band of the best, as a share of the objective. The band is wider for one that
@@ -63,69 +60,4 @@ func (r *Race) returning(standings []standing) *standing {
 		back := s.readiness == codeRamping || seat.lane().excluded && seat.recovered() && (s.readiness == "" || s.readiness == codeFailing)
 		return back && s.policy == "" && s.tried == nil && s.capacity == ""
 	})
-}
-
-// overflow places a request that only estimates keep from an admitted target: a
-// learned limit, a queue or a suspected stall redirects it but never degrades it.
-func (r *Race) overflow(standings []standing, now time.Time) *standing {
-	busy := func(s *standing) bool {
-		return r.lastResort || (s.readiness == "" || s.readiness == codeStalled) && s.tail == "" && s.failover == ""
-	}
-	if r.likeliest(standings, busy, now) == nil {
-		return nil
-	}
-	// A target that lacks only its reserve is a better bet than a growing queue.
-	return r.likeliest(standings, func(s *standing) bool {
-		return busy(s) || s.readiness == "" && s.capacity == "" && (s.tail == "" || s.tail == codeTooSlow) && r.mayFit(s.option, now)
-	}, now)
-}
-
-// mayFit reports whether a target's measured tail, with no reserve, meets the objective.
-func (r *Race) mayFit(o *option, now time.Time) bool {
-	m := r.predictMove(o, now)
-	return m.proven && m.total()-m.reserve <= r.limit
-}
-
-// likeliest finds the untried target most likely to answer soon, among those
-// that pass a test, that policy allows and that have a configured slot.
-func (r *Race) likeliest(standings []standing, passes func(*standing) bool, now time.Time) *standing {
-	var chosen *standing
-	var leastDoubt int
-	var leastWait time.Duration
-	for i := range standings {
-		s := &standings[i]
-		if s.policy != "" || s.tried != nil || s.capacity.refuses() || r.firmlyCooling(s.option, now) || !passes(s) {
-			continue
-		}
-		doubt, wait := 0, s.deployment.expectedWait(now)
-		switch {
-		case s.readiness == codeFailing, s.readiness == codeDependency, s.readiness == codeCooling:
-			doubt = 2
-		case s.capacity == codeRateLimit:
-			doubt = 1
-		}
-		if s.cold(now) {
-			wait += s.ColdStart
-		}
-		// A worse-placed target must be clearly quicker.
-		if chosen == nil || doubt < leastDoubt || doubt == leastDoubt && scale(wait, 1.25) < leastWait {
-			chosen, leastDoubt, leastWait = s, doubt, wait
-		}
-	}
-	return chosen
-}
-
-func (r *Race) firmlyCooling(o *option, now time.Time) bool {
-	q := r.quota(o)
-	return q.cooling(now) && q.firm
-}
-
-// expectedWait grows with the number of attempts still waiting, so that
-// overflow is spread and does not bury one target after another.
-func (d *deployment) expectedWait(now time.Time) time.Duration {
-	wait := max(d.recentWait, time.Millisecond)
-	if oldest := d.waiting.Front(); oldest != nil {
-		wait = max(wait, now.Sub(oldest.Value.(*Attempt).startedAt))
-	}
-	return wait * time.Duration(1+d.waiting.Len()) / time.Duration(1+d.inFlight-d.waiting.Len())
 }

@@ -167,6 +167,9 @@ func (r *Race) startNext(now time.Time) Step {
 		return Step{Action: Start, Attempt: r.admit(back, standings, now)}
 	}
 	if overflow := r.overflow(standings, now); overflow != nil {
+		if overflow.capacity == codeCrowded || overflow.capacity == codeQueueing {
+			r.flow.overflowedAt = now
+		}
 		return Step{Action: Start, Attempt: r.start(overflow.option, now)}
 	}
 	if step, ok := r.waitForRoom(standings, now); ok {
@@ -190,7 +193,9 @@ func (r *Race) admit(chosen *standing, standings []standing, now time.Time) *Att
 		return s.rank < chosen.rank && (s.policy != "" || s.fit() || s.readiness == codeRamping || s.readiness == codeStalled)
 	})
 	// Nor does the end of a cooldown, until the target has answered again.
-	if lane := seat.lane(); moved && len(r.attempts) == 0 && !lane.recovering && lane.live.failures.streak == 0 {
+	q := r.quota(chosen.option)
+	answering := q == nil || !chosen.deployment.servedAt.Before(q.coolsUntil)
+	if moved && answering && len(r.attempts) == 0 && !seat.lane().recovering {
 		seat.noteLeader(now)
 	}
 	return r.start(chosen.option, now)

@@ -12,6 +12,8 @@ const (
 	queueRest = 3 * time.Second
 	// mostWarmConnections bounds the idle connections asked for.
 	mostWarmConnections = 1024
+	// longestCatch bounds the seconds of traffic for which a stall is given extra connections.
+	longestCatch = 2 * time.Second
 )
 
 // queueGauge follows the target's own count of waiting requests.
@@ -43,8 +45,8 @@ func (r *Router) ReportQueue(target string, waiting, running int, now time.Time)
 		q.limited, q.ceiling = true, max(0, n.inFlight-waiting)
 	case waiting == 0 && q.ceiling == 0:
 		q.ceiling = 1
-	case waiting == 0 && !within(q.queuedAt, now, queueRest):
-		q.limited = q.limited && 2*n.inFlight >= q.ceiling-1
+	case waiting == 0 && q.limited && !within(q.queuedAt, now, queueRest):
+		q.limited = 2*n.inFlight >= q.ceiling-1
 		q.ceiling += 1 + q.ceiling/10
 	}
 	if q.waiting, q.readAt = waiting, now; waiting > 0 {
@@ -95,10 +97,13 @@ func (r *Router) ReportLink(target string, link Link, now time.Time) int {
 	}
 	demand := 0.0
 	for _, o := range s.options {
-		for _, f := range o.route.flows {
-			if len(o.route.options) > 1 {
-				demand += f.demand(now)
-			}
+		if len(o.route.options) == 1 {
+			continue
+		}
+		for i, f := range o.route.flows {
+			// The requests caught by a stall arrive on top of the new ones.
+			caught := min(r.classes[r.policy.Classes[i].Name].probePatience()/2, longestCatch)
+			demand += f.demand(now) + f.attempts.perSecond(now)*caught.Seconds()
 		}
 	}
 	shift := min(int(math.Ceil(withMargin(demand))), mostWarmConnections)

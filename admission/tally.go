@@ -14,7 +14,7 @@ const (
 	rampChance = 3e-3
 	// plainBadShare is the share of bad observations up to which a streak of
 	// Hysteresis.Enter is taken at face value.
-	plainBadShare = 0.017
+	plainBadShare = 0.01
 	// tallyMemory is the silence after which a tally starts again.
 	tallyMemory = 30 * time.Minute
 )

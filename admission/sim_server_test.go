@@ -1,0 +1,217 @@
+package admission
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// shape draws a time.
+type shape func(*rand.Rand) time.Duration
+
+func constant(d time.Duration) shape { return func(*rand.Rand) time.Duration { return d } }
+
+func logNormal(median time.Duration, sigma float64) shape {
+	return func(r *rand.Rand) time.Duration { return scale(median, math.Exp(sigma*r.NormFloat64())) }
+}
+
+// sometimes draws the given share of its times from rare.
+func sometimes(share float64, rare, usual shape) shape {
+	return func(r *rand.Rand) time.Duration {
+		if r.Float64() < share {
+			return rare(r)
+		}
+		return usual(r)
+	}
+}
+
+// fault is what a server does to one job. The zero value is none.
+type fault struct {
+	// result is answered at once, or after the first token if midstream is set.
+	result     Result
+	retryAfter time.Duration
+	midstream  bool
+	// stall never answers.
+	stall bool
+	// delay comes before the first token, and pause after it.
+	delay, pause time.Duration
+}
+
+// server is a simulated inference server, with our connections to it.
+type server struct {
+	Target
+	// slots is 0 for no limit. Further jobs wait in order of arrival.
+	slots                  int
+	roundTrip, connectCost time.Duration
+	firstToken             shape
+	// prefill is per prompt token, and tokenGap per output token.
+	prefill, tokenGap time.Duration
+	fault             func(*job) fault
+	// ignoresCancel keeps working on abandoned jobs. neverWarm gets no connections in advance.
+	ignoresCancel, gauges, neverWarm bool
+
+	world         *world
+	queue         []*job
+	running       int
+	open, idle    int
+	held, maxHeld int
+	probes        int
+}
+
+// job is one attempt as the server sees it.
+type job struct {
+	server         *server
+	attempt        *Attempt
+	probe          bool
+	prompt, output int
+	streamed       bool
+	// onToken is told of the first token, and onEnd of the end unless the job was abandoned.
+	onToken func()
+	onEnd   func(Outcome)
+
+	running, ended bool
+}
+
+func (s *server) send(j *job) {
+	j.server = s
+	s.held++
+	s.maxHeld = max(s.maxHeld, s.held)
+	if s.idle > 0 {
+		s.idle--
+		j.attempt.Connected(true, s.world.now())
+		s.arrive(j)
+		return
+	}
+	s.open++
+	s.world.after(s.connectCost, func() {
+		if !j.ended {
+			j.attempt.Connected(false, s.world.now())
+			s.arrive(j)
+		}
+	})
+}
+
+func (s *server) arrive(j *job) {
+	if s.slots > 0 && s.running >= s.slots {
+		s.queue = append(s.queue, j)
+		return
+	}
+	s.run(j)
+}
+
+func (s *server) run(j *job) {
+	w := s.world
+	var f fault
+	if s.fault != nil {
+		f = s.fault(j)
+	}
+	if f.result != "" && !f.midstream {
+		w.after(s.roundTrip+time.Millisecond, func() { j.end(Outcome{Result: f.result, RetryAfter: f.retryAfter}) })
+		return
+	}
+	s.running++
+	if j.running = true; f.stall {
+		return
+	}
+	wait := s.firstToken(w.random) + time.Duration(j.prompt)*s.prefill + f.delay
+	streaming := time.Duration(j.output)*s.tokenGap + f.pause
+	outcome := Outcome{Result: Completed, Streaming: streaming, LongestGap: s.tokenGap + f.pause, OutputTokens: j.output}
+	if f.midstream {
+		outcome.Result = f.result
+	}
+	if !j.streamed {
+		wait, streaming, outcome.Streaming, outcome.LongestGap = wait+streaming, 0, 0, 0
+	}
+	w.after(wait+streaming, func() { s.release(j) })
+	w.after(s.roundTrip+wait, func() {
+		if !j.ended {
+			j.onToken()
+			w.after(streaming, func() { j.end(outcome) })
+		}
+	})
+}
+
+func (s *server) release(j *job) {
+	if !j.running {
+		return
+	}
+	j.running = false
+	for s.running--; len(s.queue) > 0 && s.running < s.slots; {
+		next := s.queue[0]
+		s.queue = s.queue[1:]
+		s.run(next)
+	}
+}
+
+func (j *job) end(outcome Outcome) {
+	if j.ended {
+		return
+	}
+	j.ended = true
+	j.server.held--
+	j.server.idle++
+	j.attempt.Finish(outcome, j.server.world.now())
+	if j.onEnd != nil {
+		j.onEnd(outcome)
+	}
+}
+
+// abandon destroys the job's connection, as HTTP/1.1 does.
+func (j *job) abandon(result Result) {
+	if j.ended {
+		return
+	}
+	s := j.server
+	j.ended = true
+	s.held--
+	s.open--
+	if !s.ignoresCancel {
+		s.queue = slices.DeleteFunc(s.queue, func(queued *job) bool { return queued == j })
+		s.release(j)
+	}
+	j.attempt.Finish(Outcome{Result: result}, s.world.now())
+}
+
+func (s *server) probe() {
+	w := s.world
+	probe, due := w.router.NextProbe(s.Name, w.now())
+	if !due {
+		return
+	}
+	s.probes++
+	answered := false
+	j := &job{attempt: probe.Attempt, probe: true, prompt: 8, output: 16, streamed: true}
+	j.onToken = func() { answered = probe.FirstToken(w.now()) }
+	s.send(j)
+	w.after(probe.Timeout, func() {
+		if !answered {
+			j.abandon(TimedOut)
+		}
+	})
+}
+
+// report passes on the gauges and the link, and opens the connections asked for.
+func (s *server) report() {
+	w := s.world
+	if s.gauges {
+		w.router.ReportQueue(s.Name, len(s.queue), s.running, w.now())
+	}
+	if s.neverWarm {
+		return
+	}
+	wanted := w.router.ReportLink(s.Name, Link{Open: s.open, RoundTrip: s.roundTrip, Setup: s.connectCost}, w.now())
+	if missing := wanted - s.open; missing > 0 {
+		s.open, s.idle = wanted, s.idle+missing
+	}
+}
+
+// failBetween gives every job a fault during a span of the run.
+func (s *server) failBetween(from, to time.Duration, f fault) {
+	s.fault = func(*job) fault {
+		if s.world.clock < from || s.world.clock >= to {
+			return fault{}
+		}
+		return f
+	}
+}
