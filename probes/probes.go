@@ -52,7 +52,13 @@ func Run(ctx context.Context, options Options) {
 		work.Go(func() { watchQueue(ctx, options) })
 	}
 	work.Go(func() { watchDependencies(ctx, options) })
-	work.Go(func() { keepWarm(ctx, options) })
+	// The first round measures what a new connection costs. A probe sent before
+	// that would record the cost as the target's tail.
+	w := warmer{Options: options}
+	if options.Warm {
+		w.round(ctx, 1)
+	}
+	work.Go(func() { w.run(ctx) })
 	every(ctx, inferenceTick, func() {
 		if probe, due := options.Router.NextProbe(options.Target, time.Now()); due {
 			work.Go(func() { options.Client.Infer(ctx, probe) })

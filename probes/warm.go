@@ -30,8 +30,7 @@ type warmer struct {
 	rest time.Duration
 }
 
-func keepWarm(ctx context.Context, options Options) {
-	w := warmer{Options: options}
+func (w *warmer) run(ctx context.Context) {
 	every(ctx, linkInterval, func() {
 		open, busy := w.Client.Connections()
 		wanted := w.report(admission.Link{})
@@ -41,10 +40,10 @@ func keepWarm(ctx context.Context, options Options) {
 		if w.WarmLimit > 0 {
 			wanted = min(wanted, w.WarmLimit)
 		}
-		first, rested := w.roundAt.IsZero(), time.Since(w.roundAt)
+		rested := time.Since(w.roundAt)
 		short := open < wanted-wanted/8 && rested >= w.rest
 		// Idle connections are used now and then, or both ends would time them out.
-		if w.Warm && (first || short || wanted > busy && rested >= longestRest) {
+		if w.Warm && (short || wanted > busy && rested >= longestRest) {
 			w.round(ctx, max(1, wanted-busy))
 		}
 	})
