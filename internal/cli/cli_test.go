@@ -134,7 +134,7 @@ func TestReportsShowWhatNeverHappened(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, row, _ := strings.Cut(table.String(), "\n")
-	if !slices.Equal(strings.Fields(row), strings.Fields("stall stock 600 12.5% 170ms never never 1.020 50.0% 2 not seen")) {
+	if !slices.Equal(strings.Fields(row), strings.Fields("stall stock 600 12.5% 170ms never never 1.020 50.0% 2 not seen 0ms")) {
 		t.Errorf("got\n%s", table.String())
 	}
 

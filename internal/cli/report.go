@@ -10,12 +10,12 @@ import (
 )
 
 func writeTable(w io.Writer, results []drill.Result) error {
-	rows := "incident\tproxy\trequests\tmissed\tp50\tp95\tp99\tattempts\tlocal\troute changes\thome after\n"
+	rows := "incident\tproxy\trequests\tmissed\tp50\tp95\tp99\tattempts\tlocal\troute changes\thome after\town lag\n"
 	for _, r := range results {
-		rows += fmt.Sprintf("%s\t%s\t%d\t%.1f%%\t%s\t%s\t%s\t%.3f\t%.1f%%\t%d\t%s\n",
+		rows += fmt.Sprintf("%s\t%s\t%d\t%.1f%%\t%s\t%s\t%s\t%.3f\t%.1f%%\t%d\t%s\t%.0fms\n",
 			r.Incident, r.Proxy, r.Requests, r.MissedPercent,
 			formatOr(r.P50Millis, "%.0fms", "never"), formatOr(r.P95Millis, "%.0fms", "never"), formatOr(r.P99Millis, "%.0fms", "never"),
-			r.AttemptsPerRequest, r.LocalPercent, r.RouteChanges, formatOr(r.HomeSeconds, "%.1fs", "not seen"))
+			r.AttemptsPerRequest, r.LocalPercent, r.RouteChanges, formatOr(r.HomeSeconds, "%.1fs", "not seen"), r.LagMillis)
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	if _, err := io.WriteString(table, rows); err != nil {

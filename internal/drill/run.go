@@ -46,6 +46,7 @@ func Run(ctx context.Context, s Settings, incident Incident, proxy Proxy, report
 	}
 	result := book.result()
 	result.Incident, result.Proxy = incident.Name, proxy
+	result.LagMillis = float64(p.lag.Microseconds()) / 1000
 	return result, nil
 }
 
@@ -58,6 +59,7 @@ type player struct {
 	script   []faultChange // those still to come
 	start    time.Time
 	reported Progress
+	lag      time.Duration // the longest that a call went out after it was due
 }
 
 // play is an open loop: a call goes out when it is due, however many are
@@ -77,6 +79,9 @@ func (p *player) play(ctx context.Context, calls []Call) error {
 		}
 		if p.ledger.settledHome() {
 			break
+		}
+		if call.At < p.settings.incidentEnd() {
+			p.lag = max(p.lag, time.Since(p.start)-call.At)
 		}
 		number := p.ledger.open(call.At)
 		senders.Go(func() {

@@ -29,6 +29,10 @@ type Result struct {
 	// HomeSeconds runs from the incident's end until the local region had two
 	// thirds of first attempts again. It is nil if that was not seen.
 	HomeSeconds *float64 `json:"home_seconds"`
+	// LagMillis is the longest that the drill's own timer was late before the
+	// incident ended. Regions, proxy and clients share the machine, so a large
+	// lag means that the figures measure the machine.
+	LagMillis float64 `json:"lag_ms"`
 }
 
 func score(s Settings, entries []entry, routes *routeWatch) Result {
