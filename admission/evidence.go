@@ -93,7 +93,9 @@ func (a *Attempt) lose(now time.Time) {
 	}
 	a.deployment.noteWait(max(waited, r.limit))
 	a.lane().beaten = true
-	a.record(r.objective.Metric, scale(r.class.limit(r.objective), max(1.01, float64(waited)/float64(r.limit))), now)
+	if r.limit == r.class.limit(r.objective) {
+		a.record(r.objective.Metric, max(waited, scale(r.limit, 1.01)), now)
+	}
 	a.judgeLate(r.objective, true, now)
 }
 
@@ -147,7 +149,7 @@ func (a *Attempt) observeFirstToken(now time.Time) {
 // measure records one metric of a live attempt and holds it against the class's objectives.
 func (a *Attempt) measure(metric Metric, value time.Duration, size int, now time.Time) {
 	healthy := !a.troubled() && !a.crowded(now)
-	recorded, counts := value, !a.crowded(now) || !a.overdue
+	counts := !a.crowded(now) || !a.overdue
 	for i := range a.class.Objectives {
 		objective := &a.class.Objectives[i]
 		if objective.Metric != metric {
@@ -160,9 +162,9 @@ func (a *Attempt) measure(metric Metric, value time.Duration, size int, now time
 			counts = false
 			continue
 		}
-		if objective == a.class.tightest[metric.index()] {
-			// A long request stands in the window at the share of its allowance that it used.
-			recorded = scale(value, float64(limit)/float64(allowed))
+		if objective == a.class.tightest[metric.index()] && allowed > limit {
+			// The window speaks for the requests that the objective binds.
+			counts = false
 		}
 		a.judgeLate(objective, value > allowed, now)
 		a.grade = max(a.grade, float64(value)/float64(allowed))
@@ -171,11 +173,13 @@ func (a *Attempt) measure(metric Metric, value time.Duration, size int, now time
 		return
 	}
 	if counts && a.class.tightest[metric.index()] != nil {
-		a.record(metric, recorded, now)
+		a.record(metric, value, now)
 	}
 	// Normal is learned only while healthy, or an incident would become normal.
-	if line := a.deployment.line(metric); healthy && metric != TokenGap && !a.deployment.crowding.near(a.level, now) {
-		line.add(size, line.plausible(size, value))
+	line := a.deployment.line(metric)
+	mayHaveQueued := metric == FirstToken && line.covers(size) && a.deployment.crowding.near(a.level, now)
+	if healthy && metric != TokenGap && !mayHaveQueued {
+		line.add(size, line.plausible(size, value), metric.flatSize())
 	}
 	if healthy && a.deployment.crowding.slots(now) == 0 && a.race.flow.leader == a.Name {
 		a.learnCost(metric)

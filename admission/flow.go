@@ -27,7 +27,7 @@ type flow struct {
 	// overflowedAt is when a request last found every usable target busy.
 	overflowedAt time.Time
 
-	usedAt time.Time
+	firstUsedAt, usedAt time.Time
 	// model and api were last answered, and so are what a probe asks for.
 	model, api string
 	// cost is what the class takes beyond a probe, by metric.
@@ -38,6 +38,10 @@ type flow struct {
 	leaderRank int
 	// shiftedAt is when traffic left home; it is cleared once traffic has been home for a while.
 	shiftedAt, awayAt time.Time
+}
+
+func (f *flow) usedFor(span time.Duration, now time.Time) bool {
+	return !f.firstUsedAt.IsZero() && now.Sub(f.firstUsedAt) >= span
 }
 
 // demand is the number of slots that the flow occupies on average.

@@ -5,8 +5,12 @@ import (
 	"time"
 )
 
-// timerSlack is kept in hand when timing a backup, for our own timers and scheduling.
-const timerSlack = 10 * time.Millisecond
+const (
+	// timerSlack is kept in hand when timing a backup, for our own timers and scheduling.
+	timerSlack = 10 * time.Millisecond
+	// slowPrefill is allowed for each token of a prompt longer than any seen so far.
+	slowPrefill = 250 * time.Microsecond
+)
 
 // pace is how long an attempt normally takes to begin its answer.
 type pace struct {
@@ -31,10 +35,13 @@ func (r *Race) pace(o *option) pace {
 		if normal = scale(normal, longAllowance); line.samples < minSamples {
 			normal = min(normal, r.limit/2)
 		}
-		if !line.known() || !r.sizeKnown {
+		if !line.known() || !r.sizeKnown || metric == Total {
 			normal = max(normal, r.limit/2)
 		}
-		return pace{normal, normal, line.samples < minSamples}
+		if !r.sizeKnown {
+			normal = max(normal, time.Duration(r.request.PromptTokens)*slowPrefill)
+		}
+		return pace{normal, normal, line.samples < minSamples || metric == Total}
 	}
 	return pace{min(normal, r.limit), min(scale(normal, line.spread), r.limit+r.limit/2), false}
 }

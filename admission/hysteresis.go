@@ -84,8 +84,8 @@ func (s seat) recovered() bool {
 	return lane.strongRun >= needed || lane.run >= max(plainRun, needed)
 }
 
-func (s seat) leaveRule(allowedShare float64, span time.Duration) leaveRule {
-	return leaveRule{enter: s.class.Hysteresis.Enter, span: span, allowedShare: allowedShare, recovering: s.lane().recovering}
+func (s seat) leaveRule(allowedShare float64, span time.Duration, now time.Time) leaveRule {
+	return leaveRule{enter: s.class.Hysteresis.Enter, span: span, allowedShare: allowedShare, recovering: s.rampShare(now) < 1}
 }
 
 // observeAnswer counts, in a tally of failures or breaks, whether the target did its work.
@@ -103,7 +103,7 @@ func (s seat) observeAnswer(t *tally, failed bool, allowedShare float64, what st
 			span = min(span, objective.Limit/4)
 		}
 	}
-	if found, leave := t.observe(failed, s.leaveRule(allowedShare, span), now); leave {
+	if found, leave := t.observe(failed, s.leaveRule(allowedShare, span, now), now); leave {
 		s.exclude(OnFailure, fmt.Sprintf("%d of the last %d %s", found.bad, found.of, what), now)
 	}
 }
@@ -116,7 +116,7 @@ func (s seat) observeLateness(source *record, objective *Objective, late bool, n
 		}
 		return
 	}
-	if found, leave := source.of(objective, now).observe(late, s.leaveRule(objective.lateShare(), objective.Limit/4), now); leave {
+	if found, leave := source.of(objective, now).observe(late, s.leaveRule(objective.lateShare(), objective.Limit/4, now), now); leave {
 		what := "requests"
 		if source == &s.lane().probed {
 			what = "probes"
@@ -204,7 +204,8 @@ func (s seat) rampShare(now time.Time) float64 {
 	if elapsed := now.Sub(lane.since); elapsed < s.class.Hysteresis.Ramp {
 		return float64(elapsed) / float64(s.class.Hysteresis.Ramp)
 	}
-	s.enter(Admitted, "the ramp is complete", now)
+	// It is dated at the ramp's end, so that nothing depends on who looked first.
+	s.enter(Admitted, "the ramp is complete", lane.since.Add(s.class.Hysteresis.Ramp))
 	return 1
 }
 

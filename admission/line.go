@@ -16,6 +16,14 @@ const (
 	longOutputSize = 128
 )
 
+// flatSize is the size up to which a metric hardly grows. Each output token takes time; a short prompt takes next to none.
+func (m Metric) flatSize() int {
+	if m == FirstToken {
+		return 128
+	}
+	return 24
+}
+
 // line learns a target's normal time by size: a 95th-percentile regression
 // line. A least-squares line would leave long requests above it far too often.
 type line struct {
@@ -34,7 +42,8 @@ type line struct {
 
 type point struct{ size, seconds float64 }
 
-func (l *line) add(size int, took time.Duration) {
+// add takes a sample. Up to the size flat, time is taken not to depend on size.
+func (l *line) add(size int, took time.Duration, flat int) {
 	band := min(sizeBands-1, (bits.Len(uint(size)>>7)+1)/2)
 	p := point{float64(size), took.Seconds()}
 	if len(l.bands[band]) < samplesPerBand {
@@ -45,7 +54,7 @@ func (l *line) add(size int, took time.Duration) {
 		l.next[band] = (l.next[band] + 1) % samplesPerBand
 	}
 	if l.unfit++; l.unfit >= l.samples/2 || len(l.bands[band]) <= 2*minSamples {
-		l.fit()
+		l.fit(flat)
 	}
 }
 
@@ -70,7 +79,7 @@ func (l *line) costOf(size int) time.Duration { return seconds(l.slope * float64
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
-func (l *line) fit() {
+func (l *line) fit(flat int) {
 	points, steepest := make([]point, 0, l.samples), 0.0
 	for _, band := range l.bands {
 		points = append(points, band...)
@@ -81,10 +90,10 @@ func (l *line) fit() {
 	}
 	const samplesAtReach = 4
 	wellSampled := nthSmallest(values, max(0, len(values)-samplesAtReach))
-	l.unfit, l.reach = 0, max(longOutputSize, 2*int(wellSampled))
+	l.unfit, l.reach = 0, max(flat, 2*int(wellSampled))
 	shortest, longest := nthSmallest(values, 0), nthSmallest(values, len(values)-1)
 	// Sizes that hardly differ cannot show a slope.
-	if longest >= longOutputSize && longest > 2*shortest {
+	if longest >= float64(flat) && longest > 2*shortest {
 		for _, p := range points {
 			if p.size >= longest/4 {
 				steepest = max(steepest, p.seconds/p.size)

@@ -45,6 +45,10 @@ func (r *Race) likeliest(standings []standing, passes func(*standing) bool, now 
 		case s.capacity == codeRateLimit:
 			doubt = 1
 		}
+		if s.capacity == "" && s.readiness == "" && s.tail != codeLate {
+			// With room and no sign of trouble, the attempts that wait there are no queue.
+			wait = s.deployment.latestWait(now)
+		}
 		if s.cold(now) {
 			wait += s.ColdStart
 		}
@@ -64,8 +68,11 @@ func (r *Race) firmlyCooling(o *option, now time.Time) bool {
 // expectedWait grows with the number of attempts still waiting, so that
 // overflow is spread and does not bury one target after another.
 func (d *deployment) expectedWait(now time.Time) time.Duration {
-	wait := max(d.recentWait, d.longestWait(now), time.Millisecond)
-	return wait * time.Duration(1+d.waiting.Len()) / time.Duration(1+d.inFlight-d.waiting.Len())
+	return d.latestWait(now) * time.Duration(1+d.inFlight) / time.Duration(1+d.inFlight-d.waiting.Len())
+}
+
+func (d *deployment) latestWait(now time.Time) time.Duration {
+	return max(d.recentWait, d.longestWait(now), time.Millisecond)
 }
 
 // longestWait is the age of the oldest attempt that has no first token.

@@ -92,6 +92,8 @@ type probePlan struct {
 func (r *Router) planProbe(o *option, now time.Time) probePlan {
 	p := &o.deployment.probing
 	plan, inUse, unobserved, out := probePlan{api: o.model.APIs[0]}, false, false, false
+	// One overdue attempt is a normal tail.
+	alarming := o.deployment.overdueRun > 1
 	requested, tightest := o.route.pattern, longestProbeTimeout
 	for i := range r.policy.Classes {
 		c := r.classes[r.policy.Classes[i].Name]
@@ -100,7 +102,7 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 		if !within(f.usedAt, now, recentUse) {
 			continue
 		}
-		inUse, out = true, out || lane.excluded
+		inUse, out, alarming = true, out || lane.excluded, alarming || lane.beaten
 		unobserved = unobserved || !within(lane.observedAt, now, o.ProbeInterval)
 		plan.timeout = max(plan.timeout, patience)
 		if f.model != "" {
@@ -128,7 +130,7 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 	switch {
 	case p.refused:
 		plan.interval = o.probeMemory() - time.Second
-	case out, p.suspect && unobserved, p.suspect && o.deployment.overdueRun > 0:
+	case out, p.suspect && (unobserved || alarming):
 		plan.interval = hurried
 	case o.ProbeOnlySuspect:
 	case p.burst < minSamples:
@@ -243,8 +245,8 @@ func (a *Attempt) recordProbe(outcome Outcome, values [len(metrics)]time.Duratio
 		}
 	}
 	if !bad {
-		if d.total.add(outcome.OutputTokens, values[Total.index()]); a.streamed {
-			d.firstToken.add(0, values[FirstToken.index()])
+		if d.total.add(outcome.OutputTokens, values[Total.index()], Total.flatSize()); a.streamed {
+			d.firstToken.add(0, values[FirstToken.index()], FirstToken.flatSize())
 		}
 	}
 }

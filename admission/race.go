@@ -8,6 +8,9 @@ import (
 // defaultPatience bounds the wait for a slot or a cooldown when no objective does.
 const defaultPatience = 10 * time.Second
 
+// lengthsSeenAfter is the multiple of a total objective after which long answers have had time to end.
+const lengthsSeenAfter = 3
+
 // Race makes the decisions for one request.
 type Race struct {
 	router  *Router
@@ -43,7 +46,7 @@ func (r *Router) Begin(request Request, now time.Time) *Race {
 	defer r.unlock()
 	race := r.newRace(request, now)
 	if f := race.flow; f != nil {
-		f.usedAt, f.spent = now, max(0, f.spent-budgetShare)
+		f.firstUsedAt, f.usedAt, f.spent = earliest(f.firstUsedAt, now), now, max(0, f.spent-budgetShare)
 	}
 	return race
 }
@@ -65,6 +68,10 @@ func (r *Router) newRace(request Request, now time.Time) *Race {
 	}
 	if race.objective != nil {
 		race.limit, race.sizeKnown = race.route.allowance(race.objective.Metric, race.size(race.objective.Metric), race.class.limit(race.objective))
+		// Short answers end first, so at the start those seen say nothing of one without a limit.
+		if race.objective.Metric == Total && request.MaxOutput == 0 && !race.flow.usedFor(lengthsSeenAfter*race.objective.Limit, now) {
+			race.sizeKnown = false
+		}
 	}
 	return race
 }

@@ -114,11 +114,7 @@ func (c *call) start(a *Attempt) {
 			c.step()
 		}
 	}
-	j.onEnd = func(outcome Outcome) {
-		if c.servedBy != "" || outcome.Result == Rejected && a.Claim(w.now()) {
-			c.finish(outcome.Result)
-		}
-	}
+	j.onEnd = func(outcome Outcome) { c.finish(outcome.Result) }
 	c.jobs, c.startedAt = append(c.jobs, j), append(c.startedAt, w.clock-c.sentAt)
 	w.server(a.Target()).send(j)
 }

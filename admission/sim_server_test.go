@@ -66,11 +66,11 @@ type job struct {
 	probe          bool
 	prompt, output int
 	streamed       bool
-	// onToken is told of the first token, and onEnd of the end unless the job was abandoned.
+	// onToken is told of the first token, and onEnd of the end of a response that was relayed.
 	onToken func()
 	onEnd   func(Outcome)
 
-	running, ended bool
+	running, answered, ended bool
 }
 
 func (s *server) send(j *job) {
@@ -126,6 +126,7 @@ func (s *server) run(j *job) {
 	w.after(wait+streaming, func() { s.release(j) })
 	w.after(s.roundTrip+wait, func() {
 		if !j.ended {
+			j.answered = true
 			j.onToken()
 			w.after(streaming, func() { j.end(outcome) })
 		}
@@ -151,8 +152,9 @@ func (j *job) end(outcome Outcome) {
 	j.ended = true
 	j.server.held--
 	j.server.idle++
-	j.attempt.Finish(outcome, j.server.world.now())
-	if j.onEnd != nil {
+	now := j.server.world.now()
+	relayed := j.onEnd != nil && (j.answered || outcome.Result == Rejected && j.attempt.Claim(now))
+	if j.attempt.Finish(outcome, now); relayed {
 		j.onEnd(outcome)
 	}
 }
@@ -180,12 +182,11 @@ func (s *server) probe() {
 		return
 	}
 	s.probes++
-	answered := false
 	j := &job{attempt: probe.Attempt, probe: true, prompt: 8, output: 16, streamed: true}
-	j.onToken = func() { answered = probe.FirstToken(w.now()) }
+	j.onToken = func() { probe.FirstToken(w.now()) }
 	s.send(j)
 	w.after(probe.Timeout, func() {
-		if !answered {
+		if !j.answered {
 			j.abandon(TimedOut)
 		}
 	})

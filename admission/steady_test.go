@@ -25,10 +25,10 @@ var marginalShapes = []struct {
 
 func TestMarginalTargetIsExcludedLessThanOnceInFiveHours(t *testing.T) {
 	t.Parallel()
-	const fiveHours = 5 * time.Hour
+	const allowedEvery = 5 * time.Hour
 	for _, rate := range []float64{1, 40, 1000} {
 		// Chance streaks are likeliest at a low rate, and there a longer run is cheap.
-		length := max(fiveHours, seconds(54_000/rate))
+		length := max(allowedEvery, seconds(54_000/rate))
 		switch {
 		case quick():
 			length = seconds(10_000 / rate)
@@ -48,7 +48,7 @@ func TestMarginalTargetIsExcludedLessThanOnceInFiveHours(t *testing.T) {
 				w.runUntil(length + 10*sec)
 				out := w.exclusions("local")
 				t.Logf("%s: %s, %.2f%% local, %d exclusions", length, s, 100*s.share("local"), len(out))
-				if time.Duration(len(out))*fiveHours >= length {
+				if time.Duration(len(out))*allowedEvery >= length {
 					t.Errorf("excluded %d times, first at %s: %s", len(out), out[0].At.Sub(epoch), out[0].Reason)
 				}
 				if s.share("local") < 0.9 || s.missedShare() > 0.05 || s.attemptsEach() > 1.1 {

@@ -1,0 +1,77 @@
+package admission
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+func TestTierOutranksRegion(t *testing.T) {
+	local, near, far := threeRegions()
+	local.Tier, near.Tier = 1, 1
+	w := quietWorld(chatClass(800*ms), local, near, far)
+	if e := w.explain(); e.Choice != "far" || e.Targets[1].Target != "local" {
+		t.Errorf("got %+v", e)
+	}
+}
+
+func TestClearlyMoreHeadroomWins(t *testing.T) {
+	local, near, far := threeRegions()
+	far.roundTrip = 300 * ms
+	w := warmWorld(chatClass(800*ms), local, near, far)
+	local.fail(fault{result: Failed})
+	wantBetween(t, "the nearer share", w.next(20*sec, 800*ms).share("near"), 0.97, 1)
+}
+
+func TestWeightsAndAffinity(t *testing.T) {
+	a, b, c := region("a", 0), region("b", 0), region("c", 0)
+	a.Region, b.Region, c.Region, a.Weight = "", "", "", 2
+	w := newWorld(1, []Class{chatClass(800 * ms)}, a, b, c)
+	const conversations = 4000
+	choices := func() (chosen []string) {
+		for id := range uint64(conversations) {
+			chosen = append(chosen, w.explain(func(c *call) { c.Conversation = id }).Choice)
+		}
+		return chosen
+	}
+	before := choices()
+	w.router.ReportDependency("c", "cache", w.now())
+	counts := map[string]int{}
+	for id, after := range choices() {
+		if counts[before[id]]++; after == "c" || before[id] != "c" && after != before[id] {
+			t.Fatalf("conversation %d moved from %s to %s", id, before[id], after)
+		}
+	}
+	wantBetween(t, "a's conversations", counts["a"], 1900, 2100)
+	wantBetween(t, "b's conversations", counts["b"], 900, 1100)
+}
+
+func TestEqualFallbacksShareByWeight(t *testing.T) {
+	local, a, b := region("local", 0), region("a", 80*ms), region("b", 80*ms)
+	a.Weight = 3
+	w := warmWorld(chatClass(800*ms), local, a, b)
+	local.fail(fault{result: Failed})
+	wantBetween(t, "the heavier share", w.next(2*time.Minute, 800*ms).share("a"), 0.68, 0.82)
+}
+
+func BenchmarkChooseAmong100Targets(b *testing.B) {
+	for _, placement := range []string{"local", "remote"} {
+		b.Run(placement, func(b *testing.B) {
+			var servers []*server
+			for i := range 100 {
+				s := region(fmt.Sprint("t", i), 0)
+				s.Region = placement
+				servers = append(servers, s)
+			}
+			w := quietWorld(chatClass(800*ms), servers...)
+			request, now := w.request(), w.now()
+			b.ReportAllocs()
+			for b.Loop() {
+				request.Conversation++
+				race := w.router.Begin(request, now)
+				race.Next(now).Attempt.Finish(Outcome{Result: Cancelled}, now)
+				race.Close(now)
+			}
+		})
+	}
+}
