@@ -66,7 +66,7 @@ func (a *App) Start() error {
 		options := probes.Options{
 			Router: a.fleet.Router, Target: target.Name, Client: client,
 			MetricsURL: client.MetricsURL, DependsOn: client.DependsOn,
-			Warm: target.ProbeInterval > 0, WarmLimit: client.WarmLimit,
+			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(),
 			OnError: func(err error) {
 				a.fleet.Log.Warn("watching a target", zap.String("target", target.Name), zap.Error(err))
 			},

@@ -17,6 +17,8 @@ const (
 	linkInterval = 250 * time.Millisecond
 	// Rounds of warming lie between these two intervals apart.
 	shortestRest, longestRest = time.Second, 30 * time.Second
+	// longestHold is enough for all of a round's requests to have begun.
+	longestHold = 50 * time.Millisecond
 	// streamsPerConnection is what an HTTP/2 server usually allows at least.
 	streamsPerConnection = 100
 )
@@ -61,15 +63,27 @@ func (w *warmer) round(ctx context.Context, count int) {
 	ctx, cancel := context.WithTimeout(ctx, 2*fetchTimeout)
 	defer cancel()
 	touches := make([]touch, count)
+	// Holding each response until the last has come forces a connection for each.
+	// Live traffic needs those connections, so a straggler is not waited for.
+	allCame := make(chan struct{})
+	var came atomic.Int64
 	var all sync.WaitGroup
 	for i := range touches {
-		all.Go(func() { touches[i] = w.touch(ctx) })
+		all.Go(func() {
+			if touches[i] = w.touch(ctx); int(came.Add(1)) == count {
+				close(allCame)
+			}
+			select {
+			case <-allCame:
+			case <-time.After(longestHold):
+			}
+			touches[i].finish()
+		})
 	}
-	// Holding every response until the last has come forces a connection for each.
 	all.Wait()
 	var fresh []time.Duration
 	for _, t := range touches {
-		if t.finish(); t.response != nil && !t.reused {
+		if t.response != nil && !t.reused {
 			fresh = append(fresh, t.took)
 		}
 	}

@@ -87,3 +87,14 @@ func TestAFallbackIsWarmedForTheLoadElsewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestARoundDoesNotBlockACappedPool(t *testing.T) {
+	client := newHTTPClient(t, listsModels)
+	client.server.Client().Transport.(*http.Transport).MaxConnsPerHost = 2
+	w := warmer{Options: Options{Router: newRouter(0), Target: "watched", Client: client}}
+	// A round that held both connections would run out of time before its check.
+	w.rest = longestRest
+	if w.round(t.Context(), 6); w.rest != shortestRest {
+		t.Errorf("the round failed, and the rest is %s", w.rest)
+	}
+}

@@ -81,18 +81,16 @@ func (a *attempt) finish() {
 	case a.answer != nil:
 		_ = a.answer.Response.Body.Close() // the answer keeps its own errors
 		outcome, a.failure = a.answer.Outcome(), a.answer.Failure
+		a.client.LogFailure("answer broke off", a.failure, zap.String("request_id", a.call.id))
 		telemetry.CountDroppedEvents(a.client.Name, a.answer.Dropped)
 	case a.failure != nil:
 		outcome = a.failure.Outcome()
+		a.client.LogFailure("attempt failed", a.failure, zap.String("request_id", a.call.id))
 	case !a.selected && !a.won:
 		// The request never reached reverse_proxy, and no other attempt would.
 		if a.won = a.ticket.Claim(time.Now()); a.err == nil {
 			a.err = caddyhttp.Error(http.StatusInternalServerError, errNoProxy)
 		}
-	}
-	if f := a.failure; f != nil && !f.Cancelled {
-		a.call.Log.Debug("attempt failed", zap.String("request_id", a.call.id), zap.String("target", a.client.Name),
-			zap.Int("status", f.Status), zap.Bool("answer_begun", a.answer != nil), zap.Error(f))
 	}
 	a.call.undecided.Add(-1)
 	a.ticket.Finish(outcome, time.Now())

@@ -19,7 +19,7 @@ import (
 // usefulness orders failures by what a client can do about them, most first.
 var usefulness = []wire.Cause{
 	wire.Rejected, wire.ContextTooLong, wire.TooLarge, wire.RateLimited, wire.Overloaded, wire.ServerError,
-	wire.OutOfCredit, wire.NotServed, wire.TimedOut, wire.BadKey, wire.BadResponse, wire.Cut, wire.Unreachable,
+	wire.Refused, wire.OutOfCredit, wire.NotServed, wire.TimedOut, wire.BadKey, wire.BadResponse, wire.Cut, wire.Unreachable,
 }
 
 // writeShortage answers a request that no target did.

@@ -53,6 +53,7 @@ func TestEveryFaultBeforeTheFirstTokenIsInvisible(t *testing.T) {
 		"401":                     answers(401, errorBody("invalid_api_key", "no")),
 		"404":                     answers(404, errorBody("model_not_found", "no")),
 		"413":                     answers(413, "too large for me"),
+		"403":                     answers(403, "<html>blocked</html>"),
 		"unknown encoding":        answers(200, "x", "Content-Encoding", "compress"),
 		"endless preamble": func(w http.ResponseWriter, r *http.Request) {
 			for r.Context().Err() == nil {
@@ -344,6 +345,40 @@ func TestTheLoserOfARaceIsCancelled(t *testing.T) {
 			})
 			p := startProxy(t, a.block("a"), b.block("b", "tier 1"), classBlock("default", "ttft p95 400ms", "hedge "+hedge))
 			p.chat().from("b", 2).is(delta("b") + finishChunk)
+		})
+	}
+}
+
+func TestAStallEndsAnAttemptThatIsNeverHedged(t *testing.T) {
+	for name, test := range map[string]struct {
+		fault http.HandlerFunc
+		stall string
+	}{
+		"pings": {pingsForEver, "300ms"},
+		"an error with no body": {func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			streamsThenHangs("")(w, r)
+		}, "5m"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newTarget(t, test.fault), newTarget(t, streams(wholeStream("b")))
+			startProxy(t, a.block("a"), b.block("b", "tier 1"), classBlock("default", "hedge off", "stall_timeout "+test.stall)).chat().from("b", 2)
+		})
+	}
+}
+
+func TestOneRequestsRefusalDoesNotCoolTheTarget(t *testing.T) {
+	for name, fault := range map[string]http.HandlerFunc{
+		"429": answers(429, errorBody("rate_limit_exceeded", "Request too large for m"), "Retry-After", "30"),
+		"403": answers(403, errorBody("", "This feature is in a closed beta")),
+		"404": answers(404, errorBody("", "No endpoints found that support tool use")),
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newTarget(t, fault), newTarget(t, streams(wholeStream("b")))
+			p := startProxy(t, a.block("a"), b.block("b", "tier 1"))
+			p.chat().from("b", 2)
+			a.set(streams(wholeStream("a")))
+			p.chat().from("a", 1)
 		})
 	}
 }

@@ -51,7 +51,7 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, next caddyhttp.Han
 	c.id, _ = replacer.GetString(placeholderUUID)
 	w.Header()[headerRequestID] = []string{c.id}
 
-	api, problem := p.route(r)
+	api, problem := p.route(w, r)
 	if problem == nil && api == nil {
 		problem = p.serveModels(w, r)
 	} else if problem == nil {

@@ -19,6 +19,9 @@ import (
 // statusClientLeft is what Caddy logs for a request whose client hung up.
 const statusClientLeft = 499
 
+// lastWriteTime is how long a client has, after a timeout, to take the error.
+const lastWriteTime = 2 * time.Second
+
 // call is one client request.
 type call struct {
 	*Proxy
@@ -53,6 +56,7 @@ func (c *call) wake() {
 // race runs attempts until one has answered or none can. No attempt outlives it.
 func (c *call) race(ctx context.Context, terms admission.Request) error {
 	c.header, c.wakeups, terms.Wake = c.writer.Header().Clone(), make(chan struct{}, 1), c.wake
+	defer c.boundWrites(ctx)()
 	race := c.Router.Begin(terms, time.Now())
 	last := c.follow(ctx, race)
 	race.Close(time.Now())
@@ -117,4 +121,22 @@ func (c *call) follow(ctx context.Context, race *admission.Race) admission.Step 
 	}
 	// Every attempt's context has ended with ours. A winner among them ends its answer for itself.
 	return admission.Step{}
+}
+
+// boundWrites makes a timeout reach a client that has stopped reading, whose
+// blocked write would otherwise keep its slot. Call the result before the handler returns.
+func (c *call) boundWrites(ctx context.Context) (release func()) {
+	done := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(done)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			// A writer that takes no deadline cannot be helped.
+			_ = http.NewResponseController(c.writer).SetWriteDeadline(time.Now().Add(lastWriteTime))
+		}
+	})
+	return func() {
+		if !stop() {
+			<-done
+		}
+	}
 }

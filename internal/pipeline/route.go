@@ -12,7 +12,7 @@ import (
 const modelsPath = wire.Prefix + "/models"
 
 // route finds the API that a request calls. It returns neither for the list of models.
-func (p *Proxy) route(r *http.Request) (*wire.API, *wire.Problem) {
+func (p *Proxy) route(w http.ResponseWriter, r *http.Request) (*wire.API, *wire.Problem) {
 	path := r.URL.Path
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") || r.Method == http.MethodConnect {
 		return nil, wire.NewProblem(http.StatusUpgradeRequired, "websocket_unsupported", "WebSockets are not proxied. Send the request over HTTP.")
@@ -24,7 +24,7 @@ func (p *Proxy) route(r *http.Request) (*wire.API, *wire.Problem) {
 	}
 	if asksForModels {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
-			return nil, wrongMethod(http.MethodGet)
+			return nil, wrongMethod(w, http.MethodGet)
 		}
 		return nil, nil
 	}
@@ -39,12 +39,13 @@ func (p *Proxy) route(r *http.Request) (*wire.API, *wire.Problem) {
 		served := slices.Concat(wire.Paths(), []string{modelsPath}, slices.Sorted(maps.Keys(p.Pass)))
 		return nil, wire.NewProblem(http.StatusNotFound, "unknown_route", "This path is not served. The routes are %s.", strings.Join(served, ", "))
 	case r.Method != http.MethodPost:
-		return nil, wrongMethod(http.MethodPost)
+		return nil, wrongMethod(w, http.MethodPost)
 	}
 	return api, nil
 }
 
-func wrongMethod(allowed string) *wire.Problem {
+func wrongMethod(w http.ResponseWriter, allowed string) *wire.Problem {
+	w.Header().Set("Allow", allowed)
 	return wire.NewProblem(http.StatusMethodNotAllowed, "method_not_allowed", "Use %s on this path.", allowed)
 }
 

@@ -86,6 +86,7 @@ func TestPingsDoNotKeepADeadAnswerAlive(t *testing.T) {
 
 func TestAnAnswerIsWhole(t *testing.T) {
 	twoChoices := `{"model":"m","stream":true,"n":2}`
+	usage := `data: {"choices":[],"usage":{"prompt_tokens":1,"completion_tokens":1}}` + "\n\n"
 	secondFinish := strings.Replace(finishChunk, `"index":0`, `"index":1`, 1)
 	for name, test := range map[string]struct {
 		script     http.HandlerFunc
@@ -99,6 +100,10 @@ func TestAnAnswerIsWhole(t *testing.T) {
 		"less one malformed event": {streams(delta("a") + "data: {oops\n\n" + wholeStream("b")), streamBody, delta("a") + wholeStream("b")},
 		"with both of two choices": {streams(delta("a") + finishChunk + secondFinish), twoChoices, delta("a") + finishChunk + secondFinish},
 		"with an event of 5 MiB":   {streams(wholeStream(strings.Repeat("a", 5<<20))), streamBody, wholeStream(strings.Repeat("a", 5<<20))},
+		"with usage that comes late": {func(w http.ResponseWriter, r *http.Request) {
+			send(w, delta("a")+finishChunk)
+			after(1500*time.Millisecond, streams(usage))(w, r)
+		}, `{"model":"m","stream":true,"stream_options":{"include_usage":true}}`, delta("a") + finishChunk + usage},
 		"after a pause beyond ttft": {func(w http.ResponseWriter, r *http.Request) {
 			send(w, delta("a"))
 			after(1500*time.Millisecond, streams(finishChunk))(w, r)
@@ -183,6 +188,34 @@ func TestAClientThatLeavesCancelsTheWork(t *testing.T) {
 			wantRequests(t, b, 0)
 		})
 	}
+}
+
+func TestTheClassTimeoutIsNotTheTargetsFault(t *testing.T) {
+	a, b := newTarget(t, streamsThenHangs(delta("a"))), newTarget(t, resets)
+	p := startProxy(t, a.block("a"), b.block("b", "tier 1"), classBlock("default", "timeout 400ms"))
+	for range 6 {
+		if _, data := lastEvent(p.chat().from("a", 1).body); data.Get("error.code").Str != "upstream_timeout" {
+			t.Fatalf("the stream ends with %s", data.Raw)
+		}
+	}
+}
+
+func TestAClientThatStopsReadingLosesItsSlotAtTheTimeout(t *testing.T) {
+	a, b := newTarget(t, func(w http.ResponseWriter, r *http.Request) {
+		for r.Context().Err() == nil {
+			send(w, delta(strings.Repeat("a", 1<<16)))
+		}
+	}), newTarget(t, streams(wholeStream("b")))
+	p := startProxy(t, a.block("a", "capacity 1"), b.block("b", "tier 1"), classBlock("default", "timeout 1s"))
+	p.client.Timeout = 0
+	unread, err := p.open(t.Context(), http.MethodPost, chatPath, strings.NewReader(streamBody))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = unread.Body.Close() }()
+	a.set(streams(wholeStream("a")))
+	p.chat().from("b", 1)
+	eventually(t, "the slot is free", func() bool { return p.chat().header.Get("LLM-Target") == "a" })
 }
 
 func TestNearTiesNeverSpliceAnswers(t *testing.T) {

@@ -13,6 +13,9 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"golang.org/x/time/rate"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
@@ -24,6 +27,9 @@ type Client struct {
 	*config.Endpoint
 	pool    *pool
 	poolKey poolKey
+	log     *zap.Logger
+	// warnings keeps an outage from flooding the log.
+	warnings rate.Sometimes
 }
 
 // NewClient shares the connections of an earlier configuration with the same settings.
@@ -32,7 +38,7 @@ func NewClient(ctx caddy.Context, endpoint *config.Endpoint) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{Endpoint: endpoint, pool: p, poolKey: key}, nil
+	return &Client{Endpoint: endpoint, pool: p, poolKey: key, log: ctx.Logger(), warnings: rate.Sometimes{Interval: 10 * time.Second}}, nil
 }
 
 // Close lets go of the connections. Calls under way still finish.
@@ -50,6 +56,19 @@ func (c *Client) Address() string {
 		}
 	}
 	return net.JoinHostPort(c.URL.Hostname(), port)
+}
+
+// LogFailure says why an attempt failed: as a warning now and then, and
+// otherwise at the debug level. A request's own fault is no warning.
+func (c *Client) LogFailure(message string, f *Failure, fields ...zap.Field) {
+	if f == nil || f.Cancelled {
+		return
+	}
+	level := zapcore.DebugLevel
+	if f.Cause != wire.Rejected && f.Cause != wire.ContextTooLong {
+		c.warnings.Do(func() { level = zapcore.WarnLevel })
+	}
+	c.log.Log(level, message, append(fields, zap.String("target", c.Name), zap.Int("status", f.Status), zap.Error(f))...)
 }
 
 // Call is one attempt's request.

@@ -75,11 +75,14 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 	reason := context.Cause(x.ctx)
 	netErr, _ := errors.AsType[net.Error](err)
 	switch {
-	case errors.Is(reason, errStalled), errors.Is(reason, context.DeadlineExceeded):
+	case errors.Is(reason, errStalled):
 		return observed(wire.TimedOut, reason)
 	case reason != nil:
-		failure := observed(wire.Cut, context.Canceled)
-		failure.Cancelled = true
+		// A class's timeout is our side too: it also ends long answers and slow readers.
+		failure := observed(wire.Cut, reason)
+		if failure.Cancelled = true; errors.Is(reason, context.DeadlineExceeded) {
+			failure.Cause = wire.TimedOut
+		}
 		return failure
 	case errors.Is(err, wire.ErrEventTooLarge):
 		cause = wire.BadResponse

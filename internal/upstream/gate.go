@@ -19,6 +19,9 @@ import (
 // stream's preamble, or an answer that is not streamed.
 const maxHeldBytes = 32 << 20
 
+// errorBodyTime is how long failover waits for the text of an error.
+const errorBodyTime = time.Second
+
 // Answer is a response that has really begun.
 type Answer struct {
 	// Response has a cleaned header and a decoded body. A stream's body holds
@@ -103,7 +106,8 @@ func (x *exchange) open() (*Answer, *Failure) {
 	x.secrets.cleanHeader(response.Header)
 	switch status := response.StatusCode; {
 	case status >= http.StatusBadRequest:
-		// A cut error body still has its status.
+		// An error whose body is cut or never comes still has its status.
+		defer time.AfterFunc(errorBodyTime, func() { x.cancel(errStalled) }).Stop()
 		text, _ := io.ReadAll(io.LimitReader(x.body, wire.MaxErrorBytes))
 		return nil, x.reported(status, text)
 	case status != http.StatusOK:

@@ -39,6 +39,7 @@ func (c *Client) infer(ctx context.Context, probe admission.Probe) (admission.Ou
 		StallTimeout: max(probe.Timeout, probeAnswerTime),
 	})
 	if failure != nil {
+		c.LogFailure("probe failed", failure)
 		return failure.Outcome(), wire.Usage{}
 	}
 	probe.FirstToken(time.Now())
@@ -46,6 +47,7 @@ func (c *Client) infer(ctx context.Context, probe admission.Probe) (admission.Ou
 	// The answer records how reading it went.
 	_, _ = io.Copy(io.Discard, answer.Response.Body)
 	_ = answer.Response.Body.Close()
+	c.LogFailure("probe broke off", answer.Failure)
 	if answer.Usage.Input == 0 {
 		answer.Usage.Input = request.PromptTokens
 	}
@@ -70,6 +72,14 @@ func (c *Client) Get(ctx context.Context, address string) (*http.Response, error
 	}
 	request.Host, request.Header = "", http.Header{"User-Agent": {userAgent}}
 	return c.pool.aside.RoundTrip(request)
+}
+
+// MostWarm is the most connections that are worth keeping warm, or 0 for no limit.
+func (c *Client) MostWarm() int {
+	if most := c.pool.transport.MaxConnsPerHost; most > 0 && (c.WarmLimit == 0 || most < c.WarmLimit) {
+		return most
+	}
+	return c.WarmLimit
 }
 
 // Connections counts the open connections, and the calls that are using them.

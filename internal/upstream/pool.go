@@ -25,7 +25,8 @@ const (
 	idleConnections  = 1024
 	handshakeTimeout = 10 * time.Second
 	// Without pings, a black-holed HTTP/2 connection stays in the pool and takes every request.
-	pingAfter, pingTimeout = 2 * time.Second, 2 * time.Second
+	// Closing it cuts all its streams, so a short pause must not do that; backups cover the wait.
+	pingAfter, pingTimeout = 2 * time.Second, 15 * time.Second
 )
 
 // pools keeps connections open across reloads.

@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// usageGrace is how long a finished answer may take to send its usage and its last event.
-	usageGrace = time.Second
+	// endGrace is how long a finished answer may take to send its last event,
+	// and owedGrace how long when the client needs that event.
+	endGrace, owedGrace = time.Second, 15 * time.Second
 	// closeGrace is how long the target may take to end the response after that, which saves the connection.
 	closeGrace = 100 * time.Millisecond
 	// keptBuffer is the most memory that a stream keeps between events.
@@ -27,7 +28,7 @@ type relay struct {
 	// pending[sent:] is what the client is yet to read.
 	pending []byte
 	sent    int
-	// silence is the time spent waiting since the answer last made progress.
+	// silence is the time spent waiting since the answer last made progress, which a ping is not.
 	silence time.Duration
 	// begun says that there has been output; ended, that the terminal event has come; over, that nothing more will.
 	begun, ended, over bool
@@ -62,17 +63,17 @@ func (r *relay) advance() {
 	switch {
 	case r.ended:
 		patience = closeGrace
+	case r.stream.Finished() && r.stream.Owes():
+		patience = min(patience, owedGrace)
 	case r.stream.Finished():
-		patience = usageGrace
+		patience = endGrace
 	}
 	// The clock runs only while we wait on the target, never while a slow client holds us up.
 	r.watchdog.Reset(patience - r.silence)
 	asked := time.Now()
 	event, err := r.framer.Next()
 	r.watchdog.Stop()
-	if r.begun || r.stream.Finished() {
-		r.silence += time.Since(asked)
-	}
+	r.silence += time.Since(asked)
 	if err != nil {
 		r.end(err)
 		return
@@ -96,7 +97,7 @@ func (r *relay) take(event wire.Event) {
 		r.failWith(event)
 		return
 	case kind != wire.Keepalive && !r.ended:
-		if !finished {
+		if r.begun && !finished {
 			r.progress.streaming += r.silence
 			r.progress.longestGap = max(r.progress.longestGap, r.silence)
 		}

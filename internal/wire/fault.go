@@ -25,7 +25,9 @@ const (
 	OutOfCredit Cause = "out_of_credit"
 	BadKey      Cause = "bad_key"
 	// NotServed is a model or route that the target does not have.
-	NotServed   Cause = "not_served"
+	NotServed Cause = "not_served"
+	// Refused is a 403 or 404 that blames neither the key nor the model, so this request may be the reason.
+	Refused     Cause = "refused"
 	Overloaded  Cause = "overloaded"
 	ServerError Cause = "server_error"
 )
@@ -115,6 +117,8 @@ func causeOf(status int, names, message string) Cause {
 		return OutOfCredit
 	case status == http.StatusTooManyRequests && message == "model is overloaded": // TGI with every slot taken
 		return Overloaded
+	case status == http.StatusTooManyRequests && strings.HasPrefix(message, "request too large"): // above a whole minute's tokens
+		return TooLarge
 	case status == http.StatusTooManyRequests:
 		return RateLimited
 	case containsAny(names, "context_length_exceeded", "exceed_context_size"),
@@ -124,12 +128,17 @@ func causeOf(status int, names, message string) Cause {
 		return Rejected
 	case status == http.StatusForbidden && containsAny(names, "model_not_found"):
 		return NotServed
-	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusProxyAuthRequired:
+	case status == http.StatusUnauthorized, status == http.StatusProxyAuthRequired,
+		status == http.StatusForbidden && containsAny(names+" "+message, "key", "auth", "credential", "suspended", "deactivated", "disabled"):
 		return BadKey
+	case status == http.StatusForbidden:
+		return Refused
 	case status == http.StatusNotFound && message == "file not found": // llama.cpp's words for an unknown path
 		return NotServed
 	case status == http.StatusNotFound && containsAny(message, "previous response", "item with id", "file not found", "no such file", "conversation with id", "vector store"):
 		return Rejected
+	case status == http.StatusNotFound && message != "" && !containsAny(names+" "+message, "model", "deployment", "not found", "invalid url"):
+		return Refused
 	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented,
 		containsAny(names, "model_not_found", "model_decommissioned", "deploymentnotfound"):
 		return NotServed

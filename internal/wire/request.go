@@ -24,6 +24,8 @@ type Request struct {
 	Model  string
 	Stream bool
 	Tools  bool
+	// WantsUsage says that a chat or completions stream is to end with a usage chunk.
+	WantsUsage bool
 	// Choices is the number of answers that a stream must finish.
 	Choices int
 	// PromptTokens is an estimate.
@@ -112,6 +114,8 @@ func (f *fields) take(quotedKey []byte, value member) {
 		f.system = value
 	case "prompt_cache_key":
 		f.cacheKey = value
+	case "stream_options":
+		f.request.WantsUsage = f.parse(value.span).Get("include_usage").Bool()
 	case "n":
 		f.choices = value
 	case "tools", "functions":

@@ -39,13 +39,14 @@ type Stream struct {
 	outputs  int
 	usage    Usage
 
+	wantsUsage  bool
 	finished    bool
 	endsAtClose bool
 }
 
 // NewStream follows the answer to a request.
 func NewStream(request *Request) *Stream {
-	return &Stream{api: request.API, choices: request.Choices}
+	return &Stream{api: request.API, choices: request.Choices, wantsUsage: request.WantsUsage}
 }
 
 // Classify takes the stream's next event.
@@ -89,6 +90,10 @@ func (s *Stream) done() Kind {
 
 // Finished reports whether the answer is whole, even if its last event is yet to come.
 func (s *Stream) Finished() bool { return s.finished }
+
+// Owes reports whether a finished answer still lacks something that its client
+// needs: the usage that it asked for, or the event on which Anthropic's SDKs end.
+func (s *Stream) Owes() bool { return s.api == Messages || s.wantsUsage && s.usage == Usage{} }
 
 // WholeAtClose reports whether a clean close now would leave a whole answer.
 func (s *Stream) WholeAtClose() bool { return s.finished || s.endsAtClose }
