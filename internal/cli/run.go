@@ -26,7 +26,8 @@ func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run --to URL [--to URL]... --model NAME",
 		Short: "Runs a failover proxy with no config file",
-		Long: `Runs a proxy that tries the targets in the order given, until Ctrl-C.
+		Long: `Runs a proxy that tries the targets in the order given. Ctrl-C lets running
+requests finish; a second Ctrl-C does not.
 
 Keys come from the environment: LLM_KEY_1 for the first --to, LLM_KEY_2 for the
 second, and so on. Without one, an https target at a provider's own host uses
@@ -71,16 +72,25 @@ func (f runFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 
-	ctx, stop := untilInterrupted(cmd)
-	defer stop()
+	ctx := cmd.Context()
 	proxy, err := embedded.Start(ctx, config)
 	if err != nil {
 		return withListenHint(err)
 	}
+	proxy.ExitOnSignal()
 	announce(cmd.OutOrStdout(), proxy, targets)
 	<-ctx.Done()
 	return proxy.Stop()
 }
+
+// runSite refuses requests made by pages from other sites: the proxy asks for
+// no key, so any page open in the user's browser could spend theirs.
+const runSite = `@foreign {
+	header Origin *
+	not header_regexp Origin ^https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$
+}
+respond @foreign "Requests from other sites' pages are refused." 403
+llm_proxy`
 
 func withListenHint(err error) error {
 	if errors.Is(err, embedded.ErrCannotListen) {
@@ -127,7 +137,7 @@ func (f runFlags) config(targets []target) (embedded.Config, error) {
 		lines = append(lines, "class default {", "ttft p95 "+f.ttft.String(), "}")
 	}
 	lines = append(lines, "}")
-	return embedded.Config{Listen: f.listen, Global: strings.Join(lines, "\n"), Site: "llm_proxy"}, nil
+	return embedded.Config{Listen: f.listen, Global: strings.Join(lines, "\n"), Site: runSite}, nil
 }
 
 func modelLines(models []string) ([]string, error) {

@@ -101,6 +101,13 @@ func (p *Proxy) Stop() error {
 	return errors.Join(caddy.Stop(), p.release())
 }
 
+// ExitOnSignal makes Ctrl-C and SIGTERM end the process as they end `caddy run`:
+// once running requests have finished, which Stop does not wait for.
+func (p *Proxy) ExitOnSignal() {
+	caddy.OnExit(func(context.Context) { _ = p.release() })
+	caddy.TrapSignals()
+}
+
 func (p *Proxy) release() error {
 	defer running.Store(false)
 	return os.RemoveAll(p.storage)
