@@ -13,11 +13,11 @@ func (r *Race) overflow(standings []standing, now time.Time) *standing {
 		return nil
 	}
 	// A target that lacks only its reserve is a better bet than a growing queue,
-	// and one that is out for lateness is better than a queue that is already too long.
+	// and one that is refused as slow is better than a queue that is already too long.
 	hopeless := least.capacity != "" && least.deployment.longestWait(now) > r.patience()
 	return r.likeliest(standings, func(s *standing) bool {
 		marginal := (s.tail == "" || s.tail == codeTooSlow) && r.mayFit(s.option, now)
-		return busy(s) || s.readiness == "" && s.capacity == "" && (marginal || hopeless && s.tail == codeLate)
+		return busy(s) || s.readiness == "" && s.capacity == "" && (marginal || hopeless && s.tail != codeUnproven)
 	}, now)
 }
 
@@ -68,7 +68,8 @@ func (r *Race) firmlyCooling(o *option, now time.Time) bool {
 // expectedWait grows with the number of attempts still waiting, so that
 // overflow is spread and does not bury one target after another.
 func (d *deployment) expectedWait(now time.Time) time.Duration {
-	return d.latestWait(now) * time.Duration(1+d.inFlight) / time.Duration(1+d.inFlight-d.waiting.Len())
+	waiting := float64(d.waiting.Len())
+	return scale(d.latestWait(now), max(1, (1+waiting)/(1+float64(d.inFlight)-waiting)))
 }
 
 func (d *deployment) latestWait(now time.Time) time.Duration {
