@@ -189,11 +189,12 @@ func (s *scanner) text(i int) int {
 		}
 		switch c := data[i]; {
 		case c == '\\':
-			if shortEscapes[s.at(i+1)] {
+			switch escaped := s.at(i + 1); {
+			case shortEscapes[escaped]:
 				i += 2
-			} else if s.at(i+1) == 'u' && isHex(s.at(i+2)) && isHex(s.at(i+3)) && isHex(s.at(i+4)) && isHex(s.at(i+5)) {
+			case escaped == 'u' && isHex(s.at(i+2)) && isHex(s.at(i+3)) && isHex(s.at(i+4)) && isHex(s.at(i+5)):
 				i += 6
-			} else {
+			default:
 				return s.fail(i)
 			}
 		case c == '"':
