@@ -19,6 +19,8 @@ const (
 	shortestRest, longestRest = time.Second, 30 * time.Second
 	// longestHold is enough for all of a round's requests to have begun.
 	longestHold = 50 * time.Millisecond
+	// probeConnections is how many calls at once may be only probes.
+	probeConnections = 2
 	// streamsPerConnection is what an HTTP/2 server usually allows at least.
 	streamsPerConnection = 100
 )
@@ -34,21 +36,33 @@ type warmer struct {
 
 func (w *warmer) run(ctx context.Context) {
 	every(ctx, linkInterval, func() {
-		open, busy := w.Client.Connections()
-		wanted := w.report(admission.Link{})
-		if w.multiplexed {
-			wanted, busy = (wanted+streamsPerConnection-1)/streamsPerConnection, 0
-		}
-		if w.WarmLimit > 0 {
-			wanted = min(wanted, w.WarmLimit)
-		}
-		rested := time.Since(w.roundAt)
-		short := open < wanted-wanted/8 && rested >= w.rest
-		// Idle connections are used now and then, or both ends would time them out.
-		if w.Warm && (short || wanted > busy && rested >= longestRest) {
-			w.round(ctx, max(1, wanted-busy))
+		if count := w.due(w.report(admission.Link{})); w.Warm && count > 0 {
+			w.round(ctx, count)
 		}
 	})
+}
+
+// due returns the size of the round that is due, or 0. A round occupies every
+// idle connection for a round trip, during which a live request must open its
+// own. So rounds are few, and fewer still while the target carries traffic.
+func (w *warmer) due(wanted int) int {
+	open, busy := w.Client.Connections()
+	if w.multiplexed {
+		wanted, busy = (wanted+streamsPerConnection-1)/streamsPerConnection, 0
+	}
+	ample := wanted + wanted/4
+	if w.WarmLimit > 0 {
+		wanted, ample = min(wanted, w.WarmLimit), min(ample, w.WarmLimit)
+	}
+	carrying, rested := busy > probeConnections, time.Since(w.roundAt)
+	switch {
+	case wanted <= busy, rested < w.rest, carrying && open >= wanted/2:
+		return 0
+	case open >= wanted && rested < longestRest:
+		// Idle connections are used now and then, or both ends would time them out.
+		return 0
+	}
+	return ample - busy
 }
 
 func (w *warmer) report(link admission.Link) (wanted int) {

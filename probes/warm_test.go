@@ -98,3 +98,34 @@ func TestARoundDoesNotBlockACappedPool(t *testing.T) {
 		t.Errorf("the round failed, and the rest is %s", w.rest)
 	}
 }
+
+type countingClient struct {
+	fakeClient
+	open, busy int
+}
+
+func (c *countingClient) Connections() (open, busy int) { return c.open, c.busy }
+
+func TestWhenARoundIsDue(t *testing.T) {
+	for name, test := range map[string]struct {
+		open, busy, limit int
+		rested            time.Duration
+		multiplexed       bool
+		want              int
+	}{
+		"idle and short":          {open: 60, rested: time.Second, want: 100},
+		"not yet rested":          {open: 60},
+		"idle and warm":           {open: 80, rested: time.Second},
+		"idle for long":           {open: 80, rested: longestRest, want: 100},
+		"carrying":                {open: 60, busy: 30, rested: longestRest},
+		"carrying, and far short": {open: 20, busy: 10, rested: time.Second, want: 90},
+		"limited":                 {limit: 2, rested: time.Second, want: 2},
+		"HTTP/2":                  {multiplexed: true, rested: time.Second, want: 1},
+	} {
+		w := warmer{Options: Options{Client: &countingClient{open: test.open, busy: test.busy}, WarmLimit: test.limit}}
+		w.multiplexed, w.rest, w.roundAt = test.multiplexed, shortestRest, time.Now().Add(-test.rested)
+		if got := w.due(80); got != test.want {
+			t.Errorf("%s: a round of %d, want %d", name, got, test.want)
+		}
+	}
+}
