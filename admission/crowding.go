@@ -34,7 +34,9 @@ type crowding struct {
 	// crowded is the level that the limit was last cut from.
 	crowded              int
 	learnedAt, reachedAt time.Time
-	levels               levels
+	// promptAt is when live traffic was last answered promptly.
+	promptAt time.Time
+	levels   levels
 }
 
 // slots is the learned limit, or 0.
@@ -62,6 +64,7 @@ func (c *crowding) near(level int, now time.Time) bool {
 func (a *Attempt) notePrompt(now time.Time) {
 	c := &a.deployment.crowding
 	c.levels.add(a.level, false, a.race.limit, now)
+	c.promptAt = now
 	slots := c.slots(now)
 	if slots == 0 || a.level < slots-1 {
 		return
@@ -93,8 +96,9 @@ func (a *Attempt) noteOverdue(now time.Time) {
 		return
 	}
 	c.levels.add(a.level, true, a.race.limit, now)
-	// A busy server starts an answer for each one that ends. One that does not is stalled.
-	if d.endedRun >= endsWithoutAnswer {
+	// A busy server starts an answer for each one that ends. One that does not is
+	// stalled, as is one whose prompt answers are too old to be filling it.
+	if d.endedRun >= endsWithoutAnswer || !within(c.promptAt, now, a.flow().duration+2*a.race.limit) {
 		return
 	}
 	// A target whose p99 lies beyond the objective is overdue as often as that allows.

@@ -99,7 +99,7 @@ func (r *Race) assess(s *standing, now time.Time) Assessment {
 	seat, d := r.seat(s.option), s.deployment
 	verdict := seat.judgeTail(r.class.Objectives, 1, now)
 	a := Assessment{
-		Target: s.Name, Model: s.model.Pattern, State: seat.lane().state(),
+		Target: s.Name, Model: s.model.Pattern, State: seat.state(now),
 		Admitted: s.admitted(), Proven: verdict.proven, Budget: seat.budget(verdict, now),
 		InFlight: s.node.inFlight, Slots: cmp.Or(s.Capacity, s.model.Capacity, d.crowding.slots(now)),
 		ErrorRate: d.outcomes.errors, TimeoutRate: d.outcomes.timeouts, CancelRate: d.outcomes.cancellations,

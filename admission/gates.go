@@ -182,6 +182,9 @@ func (r *Race) fitsWindow(window int) bool {
 func (r *Race) judge(s *standing, now time.Time) {
 	seat := r.seat(s.option)
 	lane := seat.lane()
+	if !r.hypothetical {
+		seat.endRamp(now)
+	}
 	s.trial = lane.excluded && !lane.onTrial && !s.probed() && seat.dwellOver(now) && !r.request.Untimed
 	s.readiness = r.readinessGate(s, now)
 	s.capacity = r.capacityGate(s.option, now)

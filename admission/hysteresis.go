@@ -58,11 +58,11 @@ type lane struct {
 	forecast       forecast
 }
 
-func (l *lane) state() State {
+func (s seat) state(now time.Time) State {
 	switch {
-	case l.excluded:
+	case s.lane().excluded:
 		return Excluded
-	case l.recovering:
+	case s.rampShare(now) < 1:
 		return Recovering
 	}
 	return Admitted
@@ -152,6 +152,7 @@ func (s seat) observeWhileOut(grade float64, now time.Time) {
 }
 
 func (s seat) exclude(cause Displacement, why string, now time.Time) {
+	s.endRamp(now)
 	lane := s.lane()
 	if lane.recovering || within(lane.since, now, stableDwells*max(s.class.Hysteresis.Dwell, s.class.Hysteresis.Ramp)) {
 		lane.doublings = min(lane.doublings+1, mostDoublings)
@@ -194,19 +195,20 @@ func (l *lane) gate() Gate {
 	return GateReadiness
 }
 
-// rampShare is the share of conversations that a recovering target takes. It
-// admits the target once the ramp is over.
+// rampShare is the share of conversations that a recovering target takes.
 func (s seat) rampShare(now time.Time) float64 {
 	lane := s.lane()
-	if !lane.recovering {
-		return 1
-	}
-	if elapsed := now.Sub(lane.since); elapsed < s.class.Hysteresis.Ramp {
+	if elapsed := now.Sub(lane.since); lane.recovering && elapsed < s.class.Hysteresis.Ramp {
 		return float64(elapsed) / float64(s.class.Hysteresis.Ramp)
 	}
-	// It is dated at the ramp's end, so that nothing depends on who looked first.
-	s.enter(Admitted, "the ramp is complete", lane.since.Add(s.class.Hysteresis.Ramp))
 	return 1
+}
+
+// endRamp admits the target if its ramp is over, dated at the ramp's end.
+func (s seat) endRamp(now time.Time) {
+	if lane := s.lane(); lane.recovering && s.rampShare(now) == 1 {
+		s.enter(Admitted, "the ramp is complete", lane.since.Add(s.class.Hysteresis.Ramp))
+	}
 }
 
 // rampTakes reports whether a conversation has returned. Probes may pass while

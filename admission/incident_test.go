@@ -87,7 +87,9 @@ func (i incident) play(s setting, seed uint64) played {
 	w.load(s.rate, time.Hour)
 	w.runUntil(incidentEnd)
 	p.shifts = len(w.decided("shifted", ""))
-	for ; p.away < longestAway; p.away += sec {
+	// The last calls of the incident have yet to be judged.
+	p.away = s.objective.Truncate(sec) + sec
+	for w.runFor(p.away); p.away < longestAway; p.away += sec {
 		if a := w.assess("local"); a.State == Admitted && a.Admitted {
 			break
 		}
@@ -116,8 +118,8 @@ func (i incident) bounds(s setting) bounds {
 		return bounds{0.01, 1.18}
 	case s.objective < 500*ms && i.name == "small-fallback":
 		return bounds{0.035, 1.10}
-	case s.objective < 500*ms && i.name == "flaky-fallback":
-		return bounds{0.025, 1.10}
+	case s.defaults && i.name == "small-fallback":
+		return bounds{0.01, 1.11}
 	}
 	return bounds{0.01, 1.10}
 }

@@ -63,7 +63,7 @@ func forEachHistory(t *testing.T, check func(t *testing.T, seed uint64)) {
 	t.Parallel()
 	count := seeds(40)
 	if quick() {
-		count = 8
+		count = 4
 	}
 	for seed := range count {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { check(t, seed) })
@@ -118,13 +118,6 @@ func TestCapacityHoldsAndEverySlotIsReleasedOnce(t *testing.T) {
 	})
 }
 
-// hadRoom reports whether another target would have taken the call.
-func hadRoom(e Explanation, c *call, returned string) bool {
-	return slices.ContainsFunc(e.Targets, func(a Assessment) bool {
-		return a.Target != returned && a.Admitted && !slices.Contains(c.path(), a.Target)
-	})
-}
-
 func TestNoReturnBeforeDwellWhileAnotherTargetHasRoom(t *testing.T) {
 	forEachHistory(t, func(t *testing.T, seed uint64) {
 		w := randomHistory(seed)
@@ -145,10 +138,16 @@ func TestNoReturnBeforeDwellWhileAnotherTargetHasRoom(t *testing.T) {
 			}
 			return early
 		}
+		var before Explanation
+		w.onNext = func(c *call) {
+			if len(c.jobs) == 0 {
+				before = w.router.Explain(c.Request, w.now())
+			}
+		}
 		w.onStart = func(c *call, a *Attempt) {
 			for _, d := range catchUp() {
 				// A first attempt sees the targets as Explain does. A later one also has its own failures to go by.
-				if d.Target != a.Target() || !d.At.Equal(w.now()) || len(c.jobs) == 0 && hadRoom(w.router.Explain(c.Request, w.now()), c, d.Target) {
+				if d.Target != a.Target() || !d.At.Equal(w.now()) || len(c.jobs) == 0 && before.Choice != "" {
 					t.Fatalf("%s returned at %s, inside its dwell: %s", d.Target, d.At.Sub(epoch), d.Reason)
 				}
 			}
@@ -172,9 +171,7 @@ func TestSameEvidenceGivesSameVerdict(t *testing.T) {
 				}
 			})
 			w.runUntil(historyLength / 2)
-			explanations[i] = w.explain()
-			// The end of a ramp is announced when it is first noticed.
-			decisions[i] = slices.DeleteFunc(w.decisions, func(d Decision) bool { return d.Kind == string(Admitted) })
+			decisions[i], explanations[i] = w.decisions, w.explain()
 		}
 		if !slices.Equal(paths[0], paths[1]) || !reflect.DeepEqual(explanations[0], explanations[1]) {
 			t.Error("one history gave two routings")

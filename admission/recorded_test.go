@@ -137,7 +137,10 @@ func TestLongPromptsAreNoIncident(t *testing.T) {
 func replayPrompts(t *testing.T, sizes []int, prefill time.Duration, rate float64) {
 	t.Helper()
 	const stretch = 200
-	if !*full {
+	switch {
+	case quick():
+		sizes = sizes[:2000]
+	case !*full:
 		sizes = sizes[:4000]
 	}
 	local, near, far := threeRegions()

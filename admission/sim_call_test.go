@@ -75,6 +75,9 @@ func (c *call) step() {
 			c.finish(Cancelled)
 			return
 		}
+		if w.onNext != nil {
+			w.onNext(c)
+		}
 		switch step := c.race.Next(w.now()); step.Action {
 		case Start:
 			c.start(step.Attempt)

@@ -31,9 +31,10 @@ type world struct {
 	servers []*server
 
 	decisions []Decision
-	// onStart sees each attempt of a call before it is sent, and onDone each call once it has ended.
+	// onStart sees each attempt of a call before it is sent.
 	onStart func(*call, *Attempt)
-	onDone  func(*call)
+	// onNext sees a call before its race is asked what to do, and onDone once it has ended.
+	onNext, onDone func(*call)
 }
 
 type event struct {

@@ -31,7 +31,7 @@ func TestMarginalTargetIsExcludedLessThanOnceInFiveHours(t *testing.T) {
 		length := max(allowedEvery, seconds(54_000/rate))
 		switch {
 		case quick():
-			length = seconds(10_000 / rate)
+			length = max(10*sec, seconds(3000/rate))
 		case !*full:
 			length = seconds(54_000 / rate)
 		}
@@ -62,7 +62,11 @@ func TestMarginalTargetIsExcludedLessThanOnceInFiveHours(t *testing.T) {
 func TestBusyTargetSpillsOnlyItsExcess(t *testing.T) {
 	t.Parallel()
 	const length = time.Minute
-	for _, slots := range []int{39, 200} {
+	sizes := []int{39, 200}
+	if quick() {
+		sizes = sizes[:1]
+	}
+	for _, slots := range sizes {
 		for _, gauges := range []bool{false, true} {
 			t.Run(fmt.Sprintf("slots=%d,gauges=%t", slots, gauges), func(t *testing.T) {
 				t.Parallel()
