@@ -117,6 +117,9 @@ func (a *Attempt) firstTokenTime() time.Duration {
 func (a *Attempt) observeFirstToken(now time.Time) {
 	d, r := a.deployment, a.race
 	a.liftCooldown(now)
+	if !slices.Contains(d.apis, a.api) {
+		d.apis = append(d.apis, a.api)
+	}
 	if d.servedAt = now; r == nil {
 		d.probing.unanswered--
 		return
@@ -214,14 +217,22 @@ func (a *Attempt) observeEnd(outcome Outcome, now time.Time) {
 }
 
 // provesAbsence reports whether a 404 says that the configured model is gone.
-// Under a wildcard or on a side route, it says only that the client asked for something odd.
+// Under a wildcard or on another API, it says only that the client asked for something odd.
 func (a *Attempt) provesAbsence() bool {
-	return !a.race.request.Untimed && (!isWildcard(a.model.Pattern) || a.model.Upstream != "") && (a.race.flow.api == "" || a.race.flow.api == a.api)
+	return !a.race.request.Untimed && (!isWildcard(a.model.Pattern) || a.model.Upstream != "") && a.deployment.mayServe(a.api)
+}
+
+// mayServe is false for an API on which the deployment has never answered, though it has on another.
+func (d *deployment) mayServe(api string) bool {
+	return len(d.apis) == 0 || slices.Contains(d.apis, api)
 }
 
 func (a *Attempt) observeFailure(outcome Outcome, answered bool, now time.Time) {
 	lane := a.lane()
-	a.cool(outcome, now)
+	// A side route has permissions and limits of its own.
+	if request := &a.race.request; !request.Untimed || request.API == "" && outcome.RetryAfter > 0 {
+		a.cool(outcome, now)
+	}
 	a.paused = outcome.RetryAfter > 0
 	if first := a.race.attempts[0]; first != a && first.option == a.option {
 		lane.repeatFailedAt = now

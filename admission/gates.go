@@ -62,7 +62,9 @@ type standing struct {
 	// trial says that the request would test an excluded target, in place of a probe.
 	trial            bool
 	proven, carrying bool
-	slack            float64
+	// hinted says that slack rests on too few probes for proof. It orders unproven targets and refuses none.
+	hinted bool
+	slack  float64
 	// displaced holds the reasons for which the better-placed targets are passed over.
 	displaced Displacement
 }
@@ -203,6 +205,11 @@ func (r *Race) judge(s *standing, now time.Time) {
 	s.proven, s.slack, s.carrying = verdict.proven, verdict.slack, seat.carrying(now)
 	if s.home {
 		return
+	}
+	if objective := r.class.tightest[FirstToken.index()]; !s.proven && objective != nil {
+		if hint := seat.slowestProbe(); hint > 0 {
+			s.hinted, s.slack = true, 1-float64(hint)/float64(objective.Limit)
+		}
 	}
 	switch {
 	case s.tail != "", s.carrying:

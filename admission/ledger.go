@@ -56,6 +56,8 @@ type deployment struct {
 	// recentWait smooths the latest times to an answer, good or bad.
 	recentWait time.Duration
 	servedAt   time.Time
+	// apis lists the APIs on which it has answered.
+	apis []string
 
 	firstToken, total line
 	crowding          crowding

@@ -28,10 +28,12 @@ func (r *Race) best(standings []standing, passes func(*standing) bool) *standing
 	if len(peers) == 1 {
 		return &peers[0]
 	}
-	anyProven, mostSlack := false, math.Inf(-1)
+	anyProven, mostSlack, bestHint := false, math.Inf(-1), math.Inf(-1)
 	for i := range peers {
 		if s := &peers[i]; s.proven && passes(s) {
 			anyProven, mostSlack = true, max(mostSlack, s.slack)
+		} else if s.hinted && passes(s) {
+			bestHint = max(bestHint, s.slack)
 		}
 	}
 	var chosen *standing
@@ -43,6 +45,9 @@ func (r *Race) best(standings []standing, passes func(*standing) bool) *standing
 			band = carrierBand
 		}
 		if !passes(s) || anyProven && !s.proven && !s.home && !s.carrying || s.remote && s.proven && s.slack < mostSlack-band {
+			continue
+		}
+		if s.hinted && s.slack < bestHint-band && (s.remote || s.slack < 0) {
 			continue
 		}
 		// Weighted rendezvous hashing: a conversation moves only when its own target goes.

@@ -75,3 +75,20 @@ func BenchmarkChooseAmong100Targets(b *testing.B) {
 		})
 	}
 }
+
+func TestAFewProbesOrderUnprovenFallbacks(t *testing.T) {
+	local, near, far := threeRegions()
+	local.fail(fault{result: Failed})
+	w := newWorld(1, []Class{chatClass(800 * ms)}, local, near, far)
+	w.runFor(2 * sec)
+	if w.assess("near").Proven || w.assess("far").Proven {
+		t.Fatal("the fallbacks are proven already")
+	}
+	for conversation := range uint64(20) {
+		request := w.request()
+		request.Conversation = conversation
+		if got := w.router.Explain(request, w.now()).Choice; got != "near" {
+			t.Fatalf("conversation %d goes to %q", conversation, got)
+		}
+	}
+}

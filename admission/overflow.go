@@ -49,6 +49,10 @@ func (r *Race) likeliest(standings []standing, passes func(*standing) bool, now 
 			// With room and no sign of trouble, the attempts that wait there are no queue.
 			wait = s.deployment.latestWait(now)
 		}
+		if s.tail == codeTooSlow {
+			// Its last answer may have been quick, but its tail is known not to be.
+			wait = max(wait, r.predictMove(s.option, now).tail)
+		}
 		if s.cold(now) {
 			wait += s.ColdStart
 		}

@@ -92,6 +92,9 @@ type probePlan struct {
 func (r *Router) planProbe(o *option, now time.Time) probePlan {
 	p := &o.deployment.probing
 	plan, inUse, unobserved, out := probePlan{api: o.model.APIs[0]}, false, false, false
+	if at := slices.IndexFunc(o.model.APIs, o.deployment.mayServe); at >= 0 {
+		plan.api = o.model.APIs[at]
+	}
 	// One overdue attempt is a normal tail.
 	alarming := o.deployment.overdueRun > 1
 	requested, tightest := o.route.pattern, longestProbeTimeout
@@ -106,7 +109,7 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 		unobserved = unobserved || !within(lane.observedAt, now, o.ProbeInterval)
 		plan.timeout = max(plan.timeout, patience)
 		if f.model != "" {
-			if requested = f.model; slices.Contains(o.model.APIs, f.api) {
+			if requested = f.model; slices.Contains(o.model.APIs, f.api) && (isWildcard(o.route.pattern) || o.deployment.mayServe(f.api)) {
 				plan.api = f.api
 			}
 		}
@@ -185,7 +188,7 @@ func (a *Attempt) finishProbe(outcome Outcome, now time.Time) {
 
 // routeAnswers reports whether live traffic has shown the probe's API to be the right one.
 func (a *Attempt) routeAnswers() bool {
-	return slices.ContainsFunc(a.route.flows, func(f *flow) bool { return f.api == a.api })
+	return a.deployment.mayServe(a.api) && slices.ContainsFunc(a.route.flows, func(f *flow) bool { return f.api == a.api })
 }
 
 // judgeProbe counts a probe for one class, and reports whether it was late.

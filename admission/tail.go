@@ -125,7 +125,7 @@ func (r *Race) predictMove(o *option, now time.Time) move {
 	if m.estimate, m.proven = s.estimate(r.objective, now); !m.proven {
 		// A guess serves to time a backup, though never to refuse a target.
 		if m.tail = r.limit / 2; r.objective.Metric == FirstToken && d.firstToken.known() {
-			m.tail = min(m.tail, 2*d.firstToken.at(0))
+			m.tail = min(2*d.firstToken.at(0), max(m.tail, min(s.slowestProbe(), r.limit*3/4)))
 		}
 	}
 	if size := r.request.PromptTokens; r.objective.Metric == FirstToken && !d.conversations.has(r.request.Conversation) {
@@ -137,6 +137,15 @@ func (r *Race) predictMove(o *option, now time.Time) move {
 		m.coldPrompt = max(0, sized-m.tail)
 	}
 	return m
+}
+
+// slowestProbe is the best hint at a tail while there are too few probes to prove one. It is 0 with none.
+func (s seat) slowestProbe() time.Duration {
+	probes := &s.deployment.probing.windows[FirstToken.index()]
+	if probes.samples() == 0 {
+		return 0
+	}
+	return scale(probes.atRank(probes.samples()), longAllowance) + s.flow().cost[FirstToken.index()]
 }
 
 func (o *option) cold(now time.Time) bool {

@@ -387,3 +387,25 @@ func TestTheClassTimeoutEndsTheWait(t *testing.T) {
 	a := newTarget(t, pingsForEver)
 	startProxy(t, a.block("a"), classBlock("default", "ttft p95 50ms", "timeout 200ms")).chat().fails(504, "upstream_timeout")
 }
+
+func TestARouteThatATargetLacksDoesNotMoveItsOtherTraffic(t *testing.T) {
+	for path, fault := range map[string]http.HandlerFunc{
+		"/v1/responses":             answers(404, `{"detail":"Not Found"}`),
+		"/v1/messages/count_tokens": answers(403, errorBody("", "This API key may not count tokens")),
+	} {
+		t.Run(path, func(t *testing.T) {
+			a, b := newTarget(t, func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == chatPath {
+					send(w, wholeStream("a"))
+					return
+				}
+				fault(w, r)
+			}), newTarget(t, answers(200, `{}`))
+			p := startProxy(t, a.block("a"), b.block("b", "tier 1"))
+			for range 5 {
+				p.chat().from("a", 1)
+				p.post(path, plainBody).from("b", 2)
+			}
+		})
+	}
+}
