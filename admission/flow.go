@@ -59,6 +59,12 @@ func (f *flow) burst(objective time.Duration, now time.Time) float64 {
 	return max(leastBurst, 2*f.attempts.perSecond(now)*objective.Seconds())
 }
 
+// refill credits a new request. Quiet traffic earns by the clock instead: a
+// handful of backups a minute can overload nothing.
+func (f *flow) refill(now time.Time) {
+	f.spent = max(0, f.spent-max(budgetShare, leastBurst*now.Sub(f.usedAt).Minutes()))
+}
+
 // draw takes one extra attempt from the budget, if there is one.
 func (f *flow) draw(objective time.Duration, now time.Time) bool {
 	if f.spent+1 > f.burst(objective, now) {

@@ -116,6 +116,10 @@ func (s seat) observeLateness(source *record, objective *Objective, late bool, n
 		}
 		return
 	}
+	if lane := s.lane(); late && lane.recovering && !lane.confirmed && source == &lane.live && objective.lateShare() <= rareShare {
+		s.exclude(OnSlow, fmt.Sprintf("the first request of its return missed %s", objective), now)
+		return
+	}
 	if found, leave := source.of(objective, now).observe(late, s.leaveRule(objective.lateShare(), objective.Limit/4, now), now); leave {
 		what := "requests"
 		if source == &s.lane().probed {
@@ -204,9 +208,10 @@ func (s seat) rampShare(now time.Time) float64 {
 	return 1
 }
 
-// endRamp admits the target if its ramp is over, dated at the ramp's end.
+// endRamp admits the target if its ramp is over, dated at the ramp's end. A ramp
+// that no request has tested goes on: in quiet times it would prove nothing.
 func (s seat) endRamp(now time.Time) {
-	if lane := s.lane(); lane.recovering && s.rampShare(now) == 1 {
+	if lane := s.lane(); lane.recovering && lane.confirmed && s.rampShare(now) == 1 {
 		s.enter(Admitted, "the ramp is complete", lane.since.Add(s.class.Hysteresis.Ramp))
 	}
 }

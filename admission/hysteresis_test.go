@@ -149,3 +149,14 @@ func TestTighterObjectiveAppliesToEvidenceAlreadyHeld(t *testing.T) {
 	w.bind()
 	wantVerdict(t, w.assess("far"), GateTail, "too_slow", "exceeds 400ms")
 }
+
+func TestQuietTrafficIsRescuedThroughALongIncidentThatProbesMiss(t *testing.T) {
+	local, near, far := threeRegions()
+	w := warmWorld(chatClass(800*ms), local, near, far)
+	local.failLive(fault{delay: 2 * sec})
+	s := w.score(w.clock, w.clock+10*time.Minute, 800*ms)
+	w.load(0.2, w.clock+10*time.Minute)
+	w.runFor(11 * time.Minute)
+	wantBetween(t, "the share missed", s.missedShare(), 0, 0.01)
+	wantBetween(t, "attempts for each request", s.attemptsEach(), 1, 1.2)
+}

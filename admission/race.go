@@ -46,7 +46,8 @@ func (r *Router) Begin(request Request, now time.Time) *Race {
 	defer r.unlock()
 	race := r.newRace(request, now)
 	if f := race.flow; f != nil {
-		f.firstUsedAt, f.usedAt, f.spent = earliest(f.firstUsedAt, now), now, max(0, f.spent-budgetShare)
+		f.refill(now)
+		f.firstUsedAt, f.usedAt = earliest(f.firstUsedAt, now), now
 	}
 	return race
 }

@@ -15,6 +15,8 @@ const (
 	// plainBadShare is the share of bad observations up to which a streak of
 	// Hysteresis.Enter is taken at face value.
 	plainBadShare = 0.01
+	// rareShare is the largest allowed share at which one bad observation is still a surprise.
+	rareShare = 0.1
 	// tallyMemory is the silence after which a tally starts again.
 	tallyMemory = 30 * time.Minute
 )
@@ -111,7 +113,7 @@ func (t *tally) chance(horizon int, rule leaveRule) float64 {
 func (t *tally) streakNeeded(rule leaveRule) int {
 	history := t.sum(len(horizons) - 1)
 	share := min(rule.allowedShare, float64(history.bad-t.streak)/float64(max(1, history.count-t.streak)))
-	if rule.allowedShare > 0.1 {
+	if rule.allowedShare > rareShare {
 		share = rule.allowedShare
 	}
 	if share <= plainBadShare {
