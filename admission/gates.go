@@ -142,8 +142,13 @@ func (r *Race) policyGate(s *standing, home *option) code {
 	if s.unmet(request.Requirements) != nil {
 		return codeRequirement
 	}
-	// Without a local region, the best-placed target's region is the request's own.
-	abroad := s.remote || r.router.policy.LocalRegion == "" && home != nil && s.region != home.region
+	// Without a local region, the best-placed target's region is the request's own,
+	// and stays so if that target turns out unable to take the request.
+	origin := home
+	if len(r.attempts) > 0 {
+		origin = r.attempts[0].option
+	}
+	abroad := s.remote || r.router.policy.LocalRegion == "" && origin != nil && s.region != origin.region
 	switch {
 	case abroad && request.SameRegion:
 		return codeRegion

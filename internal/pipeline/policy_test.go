@@ -71,3 +71,10 @@ func TestWeightsShareConversationsAndEachStaysPut(t *testing.T) {
 		t.Errorf("a weight of 3 in 4 got %d of %d conversations", heavy, conversations)
 	}
 }
+
+func TestALargerWindowDoesNotOpenAnotherRegion(t *testing.T) {
+	a, b := newTarget(t, answers(400, errorBody("context_length_exceeded", "too long"))), newTarget(t, streams(wholeStream("b")))
+	p := startProxy(t, a.block("a", "region us"), b.block("b", "region eu", "tier 1", "model m {\ncontext_window 32000\n}"))
+	p.chat("X-Failover", "same-region").fails(400, "context_length_exceeded")
+	p.chat().from("b", 2)
+}

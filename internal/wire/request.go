@@ -14,6 +14,9 @@ const (
 	// MaxModelBytes bounds a model name, which is echoed in errors and remembered for probes.
 	MaxModelBytes = 256
 
+	// longestOutput keeps an absurd output limit from overflowing the estimates built on it.
+	longestOutput = 1 << 20
+
 	bytesPerToken  = 4
 	tokensPerMedia = 1000
 )
@@ -121,7 +124,7 @@ func (f *fields) take(quotedKey []byte, value member) {
 	case "tools", "functions":
 		f.request.Tools = f.request.Tools || value.elements > 0
 	case "max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict":
-		f.request.MaxOutput = max(f.request.MaxOutput, int(f.parse(value.span).Int()))
+		f.request.MaxOutput = max(f.request.MaxOutput, int(min(f.parse(value.span).Int(), longestOutput)))
 	case "models", "provider", "inference_geo":
 		if !isEmpty(f.parse(value.span)) {
 			f.request.Reroute = folded
