@@ -44,7 +44,7 @@ func (l llamaCpp) start(t *testing.T) llamaServer {
 	t.Helper()
 	port := freePort(t)
 	server := start(t, nil, l.program, "-m", l.weights, "--alias", model, "--host", "127.0.0.1", "--port", port,
-		"--parallel", "2", "-c", "16384", "-t", "1", "--threads-http", "32", "--offline", "--cache-ram", "0", "--temp", "0")
+		"--metrics", "--parallel", "2", "-c", "16384", "-t", "1", "--threads-http", "32", "--offline", "--cache-ram", "0", "--temp", "0")
 	origin := "http://127.0.0.1:" + port
 	server.untilServing(t, origin+"/health")
 	return llamaServer{server, origin + "/v1"}
