@@ -124,7 +124,15 @@ func TestAReloadKeepsStreamsStateAndConnections(t *testing.T) {
 	}
 
 	p.client.CloseIdleConnections()
-	p.chat().from("b", 1)
+	// While the old listener closes, Caddy may drop a new connection before reading it.
+	eventually(t, "a new connection is served", func() bool {
+		response, err := p.open(t.Context(), http.MethodPost, chatPath, strings.NewReader(streamBody))
+		if err != nil {
+			return false
+		}
+		reply{t: t, status: response.StatusCode, header: response.Header}.from("b", 1)
+		return response.Body.Close() == nil
+	})
 	if seen := b.seen(); seen[len(seen)-1].RemoteAddr != seen[len(seen)-2].RemoteAddr {
 		t.Error("the connection to b was not kept")
 	}

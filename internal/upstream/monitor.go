@@ -36,7 +36,7 @@ func (c *Client) infer(ctx context.Context, probe admission.Probe) (admission.Ou
 	defer deadline.Stop()
 	answer, failure := c.Send(ctx, Call{
 		Request: request, Attempt: probe.Attempt, Header: http.Header{"User-Agent": {userAgent}},
-		StallTimeout: max(probe.Timeout, probeAnswerTime),
+		StallTimeout: probe.Timeout,
 	})
 	if failure != nil {
 		c.LogFailure("probe failed", failure)
