@@ -56,7 +56,7 @@ func (c *call) wake() {
 // race runs attempts until one has answered or none can. No attempt outlives it.
 func (c *call) race(ctx context.Context, terms admission.Request) error {
 	c.header, c.wakeups, terms.Wake = c.writer.Header().Clone(), make(chan struct{}, 1), c.wake
-	defer c.boundWrites(ctx)()
+	c.boundWrites(ctx)
 	race := c.Router.Begin(terms, time.Now())
 	last := c.follow(ctx, race)
 	race.Close(time.Now())
@@ -123,20 +123,11 @@ func (c *call) follow(ctx context.Context, race *admission.Race) admission.Step 
 	return admission.Step{}
 }
 
-// boundWrites makes a timeout reach a client that has stopped reading, whose
-// blocked write would otherwise keep its slot. Call the result before the handler returns.
-func (c *call) boundWrites(ctx context.Context) (release func()) {
-	done := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		defer close(done)
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			// A writer that takes no deadline cannot be helped.
-			_ = http.NewResponseController(c.writer).SetWriteDeadline(time.Now().Add(lastWriteTime))
-		}
-	})
-	return func() {
-		if !stop() {
-			<-done
-		}
+// boundWrites makes the timeout reach a client that has stopped reading, whose
+// blocked write would otherwise keep its slot. The server's own write timeout is left in force.
+func (c *call) boundWrites(ctx context.Context) {
+	if deadline, _ := ctx.Deadline(); ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server).WriteTimeout == 0 {
+		// A writer that takes no deadline cannot be helped.
+		_ = http.NewResponseController(c.writer).SetWriteDeadline(deadline.Add(lastWriteTime))
 	}
 }
