@@ -61,7 +61,8 @@ func (c *call) race(ctx context.Context, terms admission.Request) error {
 	last := c.follow(ctx, race)
 	race.Close(time.Now())
 	for _, a := range c.attempts {
-		if last.Action != admission.Won || a.ticket != last.Attempt {
+		// An ended context is still reaching the attempts, and a cancellation that overtook it would hide a timeout.
+		if ctx.Err() == nil && (last.Action != admission.Won || a.ticket != last.Attempt) {
 			a.cancel()
 		}
 	}
