@@ -1,0 +1,100 @@
+package telemetry
+
+import (
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+)
+
+// Request is the record of one finished request. It holds configured names and
+// fixed words only: no prompt, key, client's model name or provider's text.
+type Request struct {
+	ID       string    `json:"id"`
+	Received time.Time `json:"received"`
+	// API is the word that `apis` uses, or "other". Model is the configured pattern; it is empty when none matched.
+	API    string `json:"api"`
+	Model  string `json:"model,omitempty"`
+	Class  string `json:"class"`
+	Tenant string `json:"tenant,omitempty"`
+	Stream bool   `json:"stream"`
+	// Job marks the run of an async job.
+	Job bool `json:"job,omitempty"`
+
+	Outcome Outcome `json:"outcome"`
+	Status  int     `json:"status"`
+	// Code is the proxy's own error code, if it gave one.
+	Code string `json:"code,omitempty"`
+	// Target answered. It is empty when none did.
+	Target string `json:"target,omitempty"`
+	// Degraded lists the steps applied, by their directive names.
+	Degraded []string `json:"degraded,omitempty"`
+
+	// FirstToken and Total count from Received. FirstToken is 0 when there was none.
+	FirstToken Millis `json:"first_token_ms,omitempty"`
+	Total      Millis `json:"total_ms"`
+	// Objectives holds each objective that applied to the request.
+	Objectives []Attainment `json:"objectives,omitempty"`
+	Attempts   []Attempt    `json:"attempts,omitempty"`
+}
+
+// Outcome says what the client got.
+type Outcome string
+
+// The outcomes.
+const (
+	// Answered is a target's whole answer.
+	Answered Outcome = "answered"
+	// Replied is the operator's fixed reply, and Queued a 202.
+	Replied Outcome = "replied"
+	Queued  Outcome = "queued"
+	// Refused is the request's own fault, and ClientLeft a hang-up.
+	Refused    Outcome = "refused"
+	ClientLeft Outcome = "client_left"
+	// Failed is an error in place of an answer, and Cut one after the answer began.
+	Failed Outcome = "failed"
+	Cut    Outcome = "cut"
+)
+
+// Attainment says whether a request kept one objective.
+type Attainment struct {
+	Metric admission.Metric `json:"metric"`
+	// Percentile is written as in "p95".
+	Percentile string `json:"percentile"`
+	Limit      Millis `json:"limit_ms"`
+	// Degraded marks the looser objective of a degraded request, which is counted against the normal one too.
+	Degraded bool `json:"degraded,omitempty"`
+	Met      bool `json:"met"`
+}
+
+// Attempt is one try at one target. Its times count from the request's Received, and are 0 for what never happened.
+type Attempt struct {
+	Target string `json:"target"`
+	// Provider is the target's preset, and Model the configured pattern.
+	Provider string `json:"provider"`
+	Model    string `json:"model"`
+	// Kind is "first", "retry" after a failure, "hedge" beside a slow attempt, or "resume".
+	Kind string `json:"kind"`
+
+	Started    Millis `json:"started_ms"`
+	Connected  Millis `json:"connected_ms,omitempty"`
+	FirstToken Millis `json:"first_token_ms,omitempty"`
+	Ended      Millis `json:"ended_ms"`
+	// Reused says that its connection was already open.
+	Reused bool `json:"reused_connection"`
+
+	Result admission.Result `json:"result"`
+	// Cause is a fixed word for a failure, and Status the target's HTTP status.
+	Cause  string `json:"cause,omitempty"`
+	Status int    `json:"status,omitempty"`
+	// Relayed says that the client got this attempt's output. The tokens of any other were spent for nothing.
+	Relayed bool `json:"relayed"`
+	// The token counts are estimates where the target reported none.
+	InputTokens  int `json:"input_tokens,omitempty"`
+	OutputTokens int `json:"output_tokens,omitempty"`
+}
+
+// Millis is a time in milliseconds.
+type Millis float64
+
+// InMillis keeps a duration to the microsecond.
+func InMillis(d time.Duration) Millis { return Millis(d.Microseconds()) / 1000 }
