@@ -1,0 +1,63 @@
+// Package store says what the proxy keeps beyond the life of a process: jobs,
+// pins and drains. Package storetest checks an implementation against it.
+//
+// A store reads no clock, since every call that needs the time is given it,
+// and keeps times to the millisecond. It does not look inside queue names,
+// payloads or responses.
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// FormatVersion is recorded in a store when it is first written. It covers
+// the store's layout and the bytes that package jobs puts in it.
+const FormatVersion = 1
+
+// Any error but the first three means that the store is unavailable, and that
+// a write may or may not have been made.
+var (
+	ErrNotFound = errors.New("no such job")
+	ErrFull     = errors.New("the job store is full")
+	// ErrLeaseLost means that the job has ended, or is no longer this worker's.
+	ErrLeaseLost = errors.New("the job's lease is lost")
+	// ErrNewerFormat is wrapped by every call on a store of a later FormatVersion.
+	ErrNewerFormat = errors.New("the store was written by a newer release")
+)
+
+// Store is safe for concurrent use. Each write is atomic, and durable before
+// it returns. Every call returns soon after its context ends.
+type Store interface {
+	Jobs
+	Pins
+	Drains
+	// Shared reports whether other processes use the store at the same time,
+	// so that their changes are only seen by asking.
+	Shared() bool
+	Close() error
+}
+
+// Pin ties state that lives at a provider to the target that issued it.
+type Pin struct {
+	Key, Owner, Target string
+	Expires            time.Time
+}
+
+// Pins is the part of a Store that holds pins. It frees expired ones by itself.
+type Pins interface {
+	// PutPins stores the pins in order. One whose key has an unexpired pin of
+	// another owner is skipped; the same owner's is replaced.
+	PutPins(ctx context.Context, pins []Pin, now time.Time) error
+	// Pins returns the pins that exist and expire after now, in the keys' order.
+	Pins(ctx context.Context, keys []string, now time.Time) ([]Pin, error)
+}
+
+// Drains is the part of a Store that holds the names of drained targets.
+type Drains interface {
+	// SetDrain sets or clears a drain. Repeating either changes nothing.
+	SetDrain(ctx context.Context, target string, drained bool) error
+	// Drains returns the drained targets, sorted.
+	Drains(ctx context.Context) ([]string, error)
+}
