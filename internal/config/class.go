@@ -57,6 +57,8 @@ func (k Class) resolve(c checker, name string, hysteresis admission.Hysteresis) 
 		CrossRegion:  choose(c.at("cross_region"), k.CrossRegion, CrossRegionAllow, CrossRegionOptIn, CrossRegionDeny),
 		StallTimeout: c.at("stall_timeout").positiveDuration(k.StallTimeout, defaultStallTimeout),
 		Timeout:      c.at("timeout").positiveDuration(k.Timeout, defaultTimeout),
+		Midstream:    MidstreamError,
+		Admission:    class,
 	}
 }
 

@@ -9,6 +9,7 @@ type preset struct {
 	auth      string
 	capField  string
 	coldStart time.Duration
+	resume    string
 	// probeOnlySuspect suits a server on which a probe would load a model.
 	probeOnlySuspect bool
 	warmLimit        int
@@ -34,11 +35,11 @@ var presets = map[string]preset{
 	"anthropic":     {apis: []string{"messages"}, auth: "x-api-key", capField: maxTokens},
 	"azure":         {apis: openAIAPIs, auth: "api-key", capField: maxCompletionTokens},
 	"groq":          {apis: []string{"chat", "responses"}, auth: bearer, capField: maxCompletionTokens},
-	"llamacpp":      {apis: allAPIs, auth: bearer, capField: maxTokens, warmLimit: 2},
+	"llamacpp":      {apis: allAPIs, auth: bearer, capField: maxTokens, resume: ResumePrefill, warmLimit: 2},
 	"ollama":        {apis: allAPIs, auth: bearer, capField: maxTokens, coldStart: 2 * time.Minute, probeOnlySuspect: true},
 	"openai":        {apis: openAIAPIs, auth: bearer, capField: maxCompletionTokens},
 	"openrouter":    {apis: allAPIs, auth: bearer, capField: maxTokens},
-	"sglang":        {apis: allAPIs, auth: bearer, capField: maxTokens},
+	"sglang":        {apis: allAPIs, auth: bearer, capField: maxTokens, resume: ResumeContinue},
 	"tgi":           {apis: []string{"chat", "completions"}, auth: bearer, capField: maxTokens},
-	"vllm":          {apis: allAPIs, auth: bearer, capField: maxTokens},
+	"vllm":          {apis: allAPIs, auth: bearer, capField: maxTokens, resume: ResumeContinue},
 }

@@ -2,7 +2,11 @@ package config
 
 import (
 	"maps"
+	"path/filepath"
 	"slices"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
@@ -30,6 +34,9 @@ func (o *Options) resolve(c checker) (*Resolved, error) {
 		Endpoints: make(map[string]*Endpoint),
 		Classes:   make(map[string]ClassRules),
 	}
+	r.Store = Store{File: filepath.Join(caddy.AppDataDir(), "llm_failover", "store.db")}
+	r.Jobs = Jobs{MaxCount: 10_000, MaxBytes: 1 << 30, Keep: 24 * time.Hour, Workers: 16}
+	r.PinTTL, r.MaxMemory = 720*time.Hour, max(1<<30, 2*r.MaxBody)
 	o.resolveTargets(c, r)
 	o.resolveClasses(c, r)
 	if c.err != nil {

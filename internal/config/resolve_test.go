@@ -76,10 +76,12 @@ func TestDefaults(t *testing.T) {
 			Hysteresis: admission.Hysteresis{Enter: 3, Recover: 5, RecoverBelow: 0.8, Dwell: 30 * time.Second, Ramp: time.Minute},
 		}},
 	})
-	equal(t, "rules", r.Classes["default"], ClassRules{CrossRegionAllow, 5 * time.Minute, 30 * time.Minute})
+	equal(t, "rules", r.Classes["default"], ClassRules{
+		CrossRegion: CrossRegionAllow, StallTimeout: 5 * time.Minute, Timeout: 30 * time.Minute, Midstream: MidstreamError, Admission: r.Policy.Classes[0],
+	})
 	equal(t, "max_body", r.MaxBody, 32<<20)
 	e := r.Endpoints["a"]
-	equal(t, "endpoint", *e, Endpoint{Name: "a", URL: e.URL, AuthHeader: "Authorization", CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
+	equal(t, "endpoint", *e, Endpoint{Name: "a", Provider: "generic", URL: e.URL, AuthHeader: "Authorization", CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
 }
 
 func TestTargetSettings(t *testing.T) {
@@ -124,7 +126,9 @@ func TestClassSettings(t *testing.T) {
 			{Metric: admission.TokenGap, Percentile: 95, Limit: 3 * time.Second},
 		},
 	})
-	equal(t, "rules", r.Classes["chat"], ClassRules{CrossRegionOptIn, time.Minute, 24 * time.Hour})
+	equal(t, "rules", r.Classes["chat"], ClassRules{
+		CrossRegion: CrossRegionOptIn, StallTimeout: time.Minute, Timeout: 24 * time.Hour, Midstream: MidstreamError, Admission: r.Policy.Classes[0],
+	})
 	equal(t, "the default class's hysteresis", r.Policy.Classes[1].Hysteresis,
 		admission.Hysteresis{Enter: 2, Recover: 5, RecoverBelow: 0.5, Ramp: time.Minute})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 )
 
 // DefaultClass is the class of a request that no rule classifies.
@@ -23,20 +24,61 @@ type Resolved struct {
 	Classes   map[string]ClassRules
 	// Models lists every configured name and pattern once, sorted.
 	Models []string
+
+	Tenants map[string]*Tenant
+	// ClientKeyHeader is the canonical name of the header with a tenant's key, or "" for the SDKs' own.
+	ClientKeyHeader string
+	Store           Store
+	Jobs            Jobs
+	PinTTL          time.Duration
+	// MaxMemory bounds buffered bodies, held answers and waiting requests together. It is at least MaxBody.
+	MaxMemory      int64
+	FaultInjection bool
+
+	keys keyring
+}
+
+// Store says where jobs, pins and drains are kept. Either File or RedisURL is set.
+type Store struct {
+	// File is an absolute path.
+	File string
+	// RedisURL may hold a password, so it must never be shown.
+	RedisURL string
+	// RedisPassword is nil when none is set apart from the URL.
+	RedisPassword *Secret
+	// RedisCA is the path of a PEM file, or "" for the system's roots.
+	RedisCA     string
+	RedisPrefix string
+}
+
+// Jobs holds the limits on async jobs.
+type Jobs struct {
+	MaxCount int
+	MaxBytes int64
+	Keep     time.Duration
+	Workers  int
 }
 
 // Endpoint says how to talk to one target.
 type Endpoint struct {
 	Name string
+	// Provider is the preset's name.
+	Provider string
 	// Region is the target's own, or else the local one. It may be empty.
 	Region string
 	// URL is the base URL, with no trailing slash. It may have a query.
 	URL *url.URL
 	// AuthHeader is the canonical name of the key's header. "Authorization" means a bearer token.
 	AuthHeader string
-	// Key is nil when the target needs none.
-	Key     *Secret
-	Headers []Header
+	// Key is nil when the target needs none, and with Passthrough.
+	Key *Secret
+	// Passthrough sends the caller's own key.
+	Passthrough bool
+	Headers     []Header
+	// Resume is how the target continues an answer: ResumeContinue, ResumePrefill, or "" if it cannot.
+	Resume string
+	// StateGroup is shared by targets that accept each other's provider-bound state. It may be empty.
+	StateGroup string
 	// CapField names the output limit in a chat request.
 	CapField    string
 	ProbePrompt string
@@ -48,6 +90,12 @@ type Endpoint struct {
 	// Transport holds the stock options, unprovisioned. It is nil when none are set.
 	Transport *reverseproxy.HTTPTransport
 }
+
+// The ways in which a target continues an answer.
+const (
+	ResumeContinue = "continue_final_message"
+	ResumePrefill  = "prefill"
+)
 
 // Header is an extra request header. Its value is treated as a secret.
 type Header struct {
@@ -65,8 +113,24 @@ const (
 	CrossRegionDeny  CrossRegion = "deny"
 )
 
+// Midstream says what follows when an answer breaks after its first token.
+type Midstream string
+
+// The values of midstream.
+const (
+	MidstreamError  Midstream = "error"
+	MidstreamHold   Midstream = "hold"
+	MidstreamResume Midstream = "resume"
+)
+
 // ClassRules holds the parts of a class that admission does not apply itself.
 type ClassRules struct {
 	CrossRegion           CrossRegion
 	StallTimeout, Timeout time.Duration
+	Ladder                degrade.Ladder
+	Midstream             Midstream
+	// HoldLimit is the most bytes of one answer that MidstreamHold keeps back; otherwise it is 0.
+	HoldLimit int64
+	// Admission is the class as in Policy.
+	Admission admission.Class
 }

@@ -10,6 +10,8 @@ type Route struct {
 	Require []RequireRule `json:"require,omitempty"`
 	// More JSON routes to forward, each starting with /v1/.
 	Pass []string `json:"pass,omitempty"`
+	// A placeholder whose value names the tenant, such as {http.auth.user.id}. Default: the tenant's key names it.
+	TenantFrom string `json:"tenant_from,omitempty"`
 }
 
 // ClassifyRule gives a class to the requests that match.

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -19,6 +20,28 @@ type Secret struct{ pieces []*piece }
 type piece struct {
 	file     string
 	lastGood atomic.Pointer[string]
+	reread   pace
+}
+
+// rereadInterval keeps the disk off the path of nearly every request.
+const rereadInterval = time.Second
+
+// pace lets one caller through in each rereadInterval, and makes nobody wait.
+type pace struct{ last atomic.Pointer[time.Time] }
+
+func (p *pace) start() {
+	now := time.Now()
+	p.last.Store(&now)
+}
+
+// due needs start to have been called.
+func (p *pace) due() bool {
+	last := p.last.Load()
+	if time.Since(*last) < rereadInterval {
+		return false
+	}
+	now := time.Now()
+	return p.last.CompareAndSwap(last, &now)
 }
 
 // NewSecret reads the placeholders in a value. Its errors never show the value.
@@ -30,9 +53,9 @@ func NewSecret(written string) (*Secret, error) {
 	return parts.load()
 }
 
-// Value returns the current value, rereading any files. One that is missing,
-// empty or unfit for a header, as during a rotation, gives its last good
-// content. It is safe for concurrent use.
+// Value returns the current value, rereading any files at most once a second.
+// One that is missing, empty or unfit for a header, as during a rotation, gives
+// its last good content. It is safe for concurrent use.
 func (s *Secret) Value() string {
 	var value string
 	for _, p := range s.pieces {
@@ -45,7 +68,7 @@ func (s *Secret) Value() string {
 func (*Secret) String() string { return "[secret]" }
 
 func (p *piece) current() string {
-	if p.file != "" {
+	if p.file != "" && p.reread.due() {
 		if text, err := readSecretFile(p.file); err == nil {
 			p.lastGood.Store(&text)
 			return text
@@ -106,6 +129,7 @@ func (t template) load() (*Secret, error) {
 			text, err = readSecretVariable(p.text)
 		case fromFile:
 			loaded.file = p.text
+			loaded.reread.start()
 			text, err = readSecretFile(p.text)
 		case fromText:
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func write(t *testing.T, path, content string) {
@@ -44,38 +46,50 @@ func TestSecretPlaceholders(t *testing.T) {
 
 func TestSecretFileRotates(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "key")
-	write(t, file, "one\n")
-	secret := mustSecret(t, "{file."+file+"}")
-	for _, step := range []struct{ content, want string }{
-		{"two\n", "two"}, {"", "two"}, {" \n", "two"}, {"a\nb", "two"}, {"a\x00", "two"}, {"six", "six"},
-	} {
-		write(t, file, step.content)
-		equal(t, fmt.Sprintf("after %q", step.content), secret.Value(), step.want)
-	}
-	if err := os.Remove(file); err != nil {
-		t.Fatal(err)
-	}
-	equal(t, "after removal", secret.Value(), "six")
+	synctest.Test(t, func(t *testing.T) {
+		write(t, file, "one\n")
+		secret := mustSecret(t, "{file."+file+"}")
+		before := "one"
+		for _, step := range []struct{ content, want string }{
+			{"two\n", "two"}, {"", "two"}, {" \n", "two"}, {"a\nb", "two"}, {"a\x00", "two"}, {"six", "six"},
+		} {
+			write(t, file, step.content)
+			time.Sleep(rereadInterval - 1)
+			equal(t, fmt.Sprintf("just after %q", step.content), secret.Value(), before)
+			time.Sleep(1)
+			equal(t, fmt.Sprintf("a second after %q", step.content), secret.Value(), step.want)
+			before = step.want
+		}
+		if err := os.Remove(file); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(rereadInterval)
+		equal(t, "after removal", secret.Value(), "six")
+	})
 }
 
 func TestSecretIsReadWhileItRotates(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "key")
-	write(t, file, "a")
-	secret := mustSecret(t, "{file."+file+"}")
-	var readers sync.WaitGroup
-	for range 4 {
-		readers.Go(func() {
-			for range 200 {
-				if value := secret.Value(); value != "a" && value != "b" {
-					t.Errorf("read %q", value)
+	synctest.Test(t, func(t *testing.T) {
+		write(t, file, "a")
+		secret := mustSecret(t, "{file."+file+"}")
+		var readers sync.WaitGroup
+		for range 4 {
+			readers.Go(func() {
+				for range 100 {
+					time.Sleep(rereadInterval)
+					if value := secret.Value(); value != "a" && value != "b" {
+						t.Errorf("read %q", value)
+					}
 				}
-			}
-		})
-	}
-	for i := range 100 {
-		write(t, file, string("ab"[i%2]))
-	}
-	readers.Wait()
+			})
+		}
+		for i := range 100 {
+			time.Sleep(rereadInterval)
+			write(t, file, string("ab"[i%2]))
+		}
+		readers.Wait()
+	})
 }
 
 func TestUnusableSecretsAreRefusedOnlyAtResolve(t *testing.T) {

@@ -20,11 +20,14 @@ const regionKey = "region"
 
 func (t Target) resolve(c checker, name, localRegion string, probe probing) (admission.Target, *Endpoint) {
 	base := c.at("url").called("the URL").baseURL(t.URL)
-	preset := presets[c.at("provider").oneOf(t.Provider, genericProvider, sortedKeys(presets)...)]
+	provider := c.at("provider").oneOf(t.Provider, genericProvider, sortedKeys(presets)...)
+	preset := presets[provider]
 	probe = t.Probe.over(c.at("probe"), probe)
 
 	endpoint := &Endpoint{
 		Name:        name,
+		Provider:    provider,
+		Resume:      preset.resume,
 		Region:      cmp.Or(c.at("region").optionalName(t.Region), localRegion),
 		URL:         base,
 		AuthHeader:  c.at("auth").authHeader(cmp.Or(t.Auth, preset.auth)),

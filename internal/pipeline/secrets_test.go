@@ -96,13 +96,15 @@ func TestAKeyFileIsRereadWhenItRotates(t *testing.T) {
 	a := newTarget(t, answers(200, `{}`))
 	p := startProxy(t, a.block("a", "api_key `{file."+path+"}`"))
 	p.post(chatPath, plainBody)
-	writeFile(t, path, "second-key\r\n")
-	p.post(chatPath, plainBody)
-	for i, want := range []string{"Bearer first-key", "Bearer second-key"} {
-		if got := a.seen()[i].Header.Get("Authorization"); got != want {
-			t.Errorf("request %d had %q, want %q", i, got, want)
-		}
+	if got := a.seen()[0].Header.Get("Authorization"); got != "Bearer first-key" {
+		t.Errorf("the first request had %q", got)
 	}
+	writeFile(t, path, "second-key\r\n")
+	eventually(t, "the target gets the new key", func() bool {
+		p.post(chatPath, plainBody)
+		seen := a.seen()
+		return seen[len(seen)-1].Header.Get("Authorization") == "Bearer second-key"
+	})
 }
 
 func TestFailoverFromPlainHTTPToHTTP2OverTLS(t *testing.T) {
