@@ -1,26 +1,69 @@
 package telemetry
 
 import (
+	"time"
+
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
-// LogDecision writes a change of state, at the level of attention that it needs.
-func LogDecision(log *zap.Logger, decision admission.Decision) {
-	level := zapcore.InfoLevel
+// The kinds of decision that are made outside admission.
+const (
+	// KindDegraded and KindRestored concern a class and a model pattern, and have no target.
+	KindDegraded = "degraded"
+	KindRestored = "restored"
+	// KindFaultInjected and KindFaultCleared record an operator's rehearsal.
+	KindFaultInjected = "fault_injected"
+	KindFaultCleared  = "fault_cleared"
+)
+
+// DecisionLevel is the attention that a change of state needs.
+func DecisionLevel(decision admission.Decision) zapcore.Level {
 	switch decision.Kind {
 	case "held":
-		level = zapcore.ErrorLevel // it will not mend without an operator
-	case string(admission.Excluded), "cooldown":
-		level = zapcore.WarnLevel
+		return zapcore.ErrorLevel // it will not mend without an operator
+	case string(admission.Excluded), "cooldown", "drained", KindDegraded, KindFaultInjected:
+		return zapcore.WarnLevel
 	}
-	fields := []zap.Field{zap.String("target", decision.Target), zap.String("reason", decision.Reason)}
-	for _, optional := range [][2]string{{"model", decision.Model}, {"class", decision.Class}, {"gate", string(decision.Gate)}} {
-		if optional[1] != "" {
-			fields = append(fields, zap.String(optional[0], optional[1]))
+	return zapcore.InfoLevel
+}
+
+// LogDecision writes a change of state, with its kind as the message.
+func LogDecision(log *zap.Logger, decision admission.Decision) {
+	log.Log(DecisionLevel(decision), decision.Kind, decisionFields(decision)...)
+}
+
+// EventData gives the kind and the fields of the log record, as Caddy's events app takes them.
+func EventData(decision admission.Decision) map[string]any {
+	data := zapcore.NewMapObjectEncoder()
+	data.AddString("kind", decision.Kind)
+	for _, field := range decisionFields(decision) {
+		field.AddTo(data)
+	}
+	return data.Fields
+}
+
+// decisionFields leaves out what is not set. The names are those of the admin API.
+func decisionFields(d admission.Decision) (fields []zap.Field) {
+	addText := func(name, text string) {
+		if text != "" {
+			fields = append(fields, zap.String(name, text))
 		}
 	}
-	log.Log(level, decision.Kind, fields...)
+	addTime := func(name string, value time.Duration) {
+		if value != 0 {
+			fields = append(fields, zap.Float64(name, float64(InMillis(value))))
+		}
+	}
+	addText("target", d.Target)
+	addText("reason", d.Reason)
+	addText("model", d.Model)
+	addText("class", d.Class)
+	addText("gate", string(d.Gate))
+	addText("from", d.From)
+	addTime("predicted_ms", d.Predicted)
+	addTime("measured_ms", d.Measured)
+	return fields
 }
