@@ -13,8 +13,12 @@ type API struct {
 	// Name is the word that a target lists under `apis`. It is empty for a
 	// route opened with `pass`, which every target is taken to speak.
 	Name string
-	// Path follows the target's base URL.
+	// Method is empty for POST.
+	Method string
+	// Path follows the target's base URL, and is safe there as it is.
 	Path string
+	// Query holds the encoded parameters to send with a call on a stored response.
+	Query string
 	// Auxiliary routes produce no answer, so their timing is no evidence.
 	Auxiliary bool
 
@@ -26,6 +30,14 @@ type API struct {
 	probe    func(Probe) []byte
 	// usage reads the API's `usage` object. It is nil for a route that has none.
 	usage func(gjson.Result) Usage
+	// varying marks what may differ between two deltas that mean the same.
+	varying *place
+
+	// state marks where a request names provider-bound state, and issued finds it in a whole answer.
+	state  *place
+	issued func(answer []byte) []State
+	// stored says that the answer is a stored response, whose error is its content and no failure of the call.
+	stored bool
 }
 
 // Prefix starts the path of every route that clients call.

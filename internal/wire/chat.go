@@ -2,6 +2,7 @@ package wire
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -12,9 +13,33 @@ var Chat = &API{
 	Path:        "/chat/completions",
 	dialect:     openAI{},
 	promptField: "messages",
-	classify:    func(s *Stream, data string) Kind { return classifyChoices(s, data, chatChoiceHasOutput) },
+	classify:    classifyChat,
 	probe:       func(p Probe) []byte { return p.streamed(p.CapField, p.messages()) },
 	usage:       choicesUsage,
+	state:       places(chatSigned.under("messages.#"), marks{"messages.#.content.#.file.file_id": markOther, "messages.#.audio.id": markOther}),
+	issued:      func(answer []byte) []State { return findState(chatIssued, answer) },
+}
+
+// chatSigned marks the signed reasoning of an assistant's message, as OpenRouter, Gemini and LiteLLM write it.
+var chatSigned = marks{
+	"reasoning_details.#.signature":                       markSigned,
+	"reasoning_details.#.data":                            markSigned,
+	"thinking_blocks.#.signature":                         markSigned,
+	"thinking_blocks.#.data":                              markSigned,
+	"extra_content.google.thought_signature":              markSigned,
+	"tool_calls.#.extra_content.google.thought_signature": markSigned,
+}
+
+var chatIssued = places(
+	chatSigned.under("choices.#.message", "choices.#.delta"),
+	marks{"audio.id": markOther}.under("choices.#.message", "choices.#.delta"),
+)
+
+func classifyChat(s *Stream, data string) Kind {
+	if strings.Contains(data, `signature"`) || strings.Contains(data, `"data"`) || strings.Contains(data, `"audio"`) {
+		s.issue(findState(chatIssued, []byte(data))...)
+	}
+	return classifyChoices(s, data, chatChoiceHasOutput)
 }
 
 func chatChoiceHasOutput(choice gjson.Result) (found bool) {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"crypto/sha256"
 	"net/http"
 
 	"github.com/tidwall/gjson"
@@ -15,6 +16,8 @@ var Messages = &API{
 	classify:    classifyMessages,
 	probe:       func(p Probe) []byte { return p.streamed("max_tokens", p.messages()) },
 	usage:       messagesUsage,
+	state:       messagesState,
+	issued:      func(answer []byte) []State { return findState(messagesIssued, answer) },
 }
 
 var messagesCountTokens = &API{
@@ -23,23 +26,50 @@ var messagesCountTokens = &API{
 	Auxiliary:   true,
 	dialect:     anthropic{},
 	promptField: "messages",
+	state:       messagesState,
 }
+
+// blockState marks the state in a content block, and in the blocks of a tool's result.
+var blockState = marks{
+	"signature":                       markSigned,
+	"data":                            markSigned,
+	"content.#.encrypted_content":     markSigned,
+	"file_id":                         markOther,
+	"source.file_id":                  markOther,
+	"source.content.#.source.file_id": markOther,
+	"content.#.source.file_id":        markOther,
+	"content.content.#.file_id":       markOther,
+}
+
+var (
+	messagesState  = places(blockState.under("messages.#.content.#"), marks{"container": markOther, "container.id": markOther})
+	messagesIssued = places(blockState.under("content.#", "content_block"), marks{"container.id": markOther, "message.container.id": markOther, "delta.container.id": markOther})
+)
 
 // AnthropicVersion is sent for a caller that names no version, which Anthropic would refuse.
 const AnthropicVersion = "2023-06-01"
 
 func classifyMessages(s *Stream, data string) Kind {
-	switch gjson.Get(data, "type").Str {
+	switch eventType(data) {
 	case "content_block_delta":
+		s.addSignature(gjson.Get(data, "delta.signature"))
 		return Output
+	case "content_block_stop":
+		s.endSignature()
 	case "content_block_start":
+		s.endSignature()
+		s.issue(findState(messagesIssued, []byte(data))...)
+		s.addSignature(gjson.Get(data, "content_block.signature"))
 		if hasAny(gjson.Get(data, "content_block"), "text", "thinking", "data", "content") {
 			return Output
 		}
 	case "message_start":
+		s.issue(findState(messagesIssued, []byte(data))...)
 		// Its output count is a placeholder.
 		s.usage.Input = messagesUsage(gjson.Get(data, "message.usage")).Input
 	case "message_delta":
+		s.endSignature()
+		s.issue(findState(messagesIssued, []byte(data))...)
 		s.readUsage(data, "usage")
 		s.finished = s.finished || gjson.Get(data, "delta.stop_reason").Str != ""
 	case "message_stop":
@@ -50,6 +80,25 @@ func classifyMessages(s *Stream, data string) Kind {
 		return Failure
 	}
 	return Preamble
+}
+
+// addSignature takes a piece of a signature, which clients join and send back whole.
+func (s *Stream) addSignature(piece gjson.Result) {
+	if piece.Str == "" {
+		return
+	}
+	if s.signature == nil {
+		s.signature = sha256.New()
+	}
+	s.signature.Write([]byte(unquote([]byte(piece.Raw))))
+	s.eventful = true
+}
+
+func (s *Stream) endSignature() {
+	if s.signature != nil {
+		s.issue(hashedState(StateSigned, s.signature.Sum(nil)))
+		s.signature = nil
+	}
 }
 
 // messagesUsage adds the cached tokens, which the other APIs include in their input count.

@@ -2,9 +2,7 @@ package wire
 
 import (
 	"bytes"
-	"encoding/json"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -27,6 +25,8 @@ type Request struct {
 	Model  string
 	Stream bool
 	Tools  bool
+	// Structured says that a schema or grammar constrains the answer.
+	Structured bool
 	// WantsUsage says that a chat or completions stream is to end with a usage chunk.
 	WantsUsage bool
 	// Choices is the number of answers that a stream must finish.
@@ -39,6 +39,8 @@ type Request struct {
 	Conversation uint64
 	// Reroute names a field that could send the request elsewhere from the target, or is empty.
 	Reroute string
+	// State is the provider-bound state that the body names: the latest few of each kind, oldest first.
+	State []State
 
 	body  []byte
 	model span
@@ -48,6 +50,7 @@ type Request struct {
 type fields struct {
 	request *Request
 	problem *Problem
+	state   stateFinder
 
 	model, stream, prompt, system, cacheKey, choices member
 }
@@ -59,8 +62,8 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 		return nil, badRequest("invalid_json", "The body is not UTF-8. Save or send it as UTF-8.")
 	}
 	request := &Request{API: api, body: body}
-	found := fields{request: request}
-	s := scanner{data: body, onMember: found.take}
+	found := fields{request: request, state: stateFinder{data: body, limit: mostNamed}}
+	s := scanner{data: body, onMember: found.take, place: api.state, onMark: found.state.take}
 	if !s.document() {
 		return nil, syntaxProblem(&s)
 	}
@@ -73,7 +76,8 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	if problem := found.readModelAndStream(); problem != nil {
 		return nil, problem
 	}
-	request.PromptTokens = (len(body)-s.mediaBytes)/bytesPerToken + s.mediaCount*tokensPerMedia
+	request.PromptTokens = s.media.tokens(len(body))
+	request.State = found.state.states()
 	request.Choices = found.countChoices()
 	request.Conversation = found.conversation()
 	return request, nil
@@ -97,16 +101,11 @@ func syntaxProblem(s *scanner) *Problem {
 }
 
 func (f *fields) take(quotedKey []byte, value member) {
-	const longestEscapedKey = 6 * len(`"max_completion_tokens"`)
-	if len(quotedKey) > longestEscapedKey {
+	if len(quotedKey) > longestKey {
 		return
 	}
-	key := string(quotedKey[1 : len(quotedKey)-1])
-	if strings.Contains(key, `\`) {
-		key = gjson.ParseBytes(quotedKey).Str
-	}
-	// Servers written in Go match keys under Unicode case folding.
-	switch folded := strings.Map(foldRune, key); folded {
+	key := unquote(quotedKey)
+	switch folded := foldKey(key); folded {
 	case "model":
 		f.takeOnce(&f.model, folded, key, value)
 	case "stream":
@@ -129,10 +128,27 @@ func (f *fields) take(quotedKey []byte, value member) {
 		if !isEmpty(f.parse(value.span)) {
 			f.request.Reroute = folded
 		}
+	default:
+		f.request.Structured = f.request.Structured || constrains(folded, f.raw(value.span))
 	}
 }
 
-func foldRune(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }
+// constrains reports whether a top-level member holds the answer to a schema or grammar.
+func constrains(key string, value []byte) bool {
+	isFormat := func(format gjson.Result) bool { return !isEmpty(format) && format.Get("type").Str != "text" }
+	switch key {
+	case "response_format", "output_format":
+		return isFormat(gjson.ParseBytes(value))
+	case "text", "output_config":
+		return isFormat(gjson.GetBytes(value, "format"))
+	case "json_schema":
+		// The empty schema still demands JSON.
+		return string(value) != "null"
+	case "grammar", "regex", "ebnf", "structured_outputs", "structural_tag":
+		return holdsSomething(value)
+	}
+	return strings.HasPrefix(key, "guided_") && key != "guided_decoding_backend" && holdsSomething(value)
+}
 
 // takeOnce refuses a key that the proxy and the target could read differently.
 func (f *fields) takeOnce(into *member, want, key string, value member) {
@@ -151,11 +167,9 @@ func (f *fields) raw(at span) []byte { return f.request.body[at.start:at.end] }
 func (f *fields) parse(at span) gjson.Result { return gjson.ParseBytes(f.raw(at)) }
 
 func (f *fields) readModelAndStream() *Problem {
-	// gjson would swallow the escape that follows a lone surrogate, and so read
-	// another name than the target does.
-	var model string
-	switch err := json.Unmarshal(f.raw(f.model.span), &model); {
-	case err != nil || model == "":
+	model := unquote(f.raw(f.model.span))
+	switch {
+	case model == "":
 		return badRequest("missing_model", `The body needs a "model": a string that names one.`)
 	case len(model) > MaxModelBytes:
 		return badRequest("invalid_field", `"model" is longer than %d bytes.`, MaxModelBytes)
@@ -184,9 +198,16 @@ func (f *fields) countChoices() int {
 // Body returns the caller's bytes, less a byte order mark.
 func (r *Request) Body() []byte { return r.body }
 
+// WithoutBody returns a copy that holds no reference to the body, so that the prompt can be freed.
+func (r *Request) WithoutBody() *Request {
+	light := *r
+	light.body, light.model = nil, span{}
+	return &light
+}
+
 // WithModel returns the body as pieces that name another model. The prompt is not copied.
 func (r *Request) WithModel(name string) [][]byte {
-	if name == r.Model {
+	if name == r.Model || r.body == nil {
 		return [][]byte{r.body}
 	}
 	return [][]byte{r.body[:r.model.start], marshal(name), r.body[r.model.end:]}

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -16,7 +17,9 @@ var Responses = &API{
 	probe: func(p Probe) []byte {
 		return p.streamed("max_output_tokens", `"store":false,"input":`+quote(p.Prompt))
 	},
-	usage: responsesUsage,
+	usage:  responsesUsage,
+	state:  responsesState,
+	issued: responseIssued,
 }
 
 var responsesCompact = &API{
@@ -26,10 +29,63 @@ var responsesCompact = &API{
 	dialect:     responsesDialect{},
 	promptField: "input",
 	usage:       responsesUsage,
+	state:       responsesState,
+	issued:      func(answer []byte) []State { return findState(itemsIssued, answer) },
+}
+
+// itemState marks the state in an item, which is the same in a request's input and an answer's output.
+var itemState = marks{
+	"":                  markItem,
+	"id":                markItemID,
+	"type":              markItemType,
+	"role":              markItemBody,
+	"content":           markItemBody,
+	"encrypted_content": markSigned,
+	"container_id":      markOther,
+	"content.#.file_id": markOther,
+	"output.file_id":    markOther,
+	"output.#.file_id":  markOther,
+}
+
+var (
+	responsesState = places(itemState.under("input.#"), marks{
+		"previous_response_id":             markResponse,
+		"conversation":                     markConversation,
+		"conversation.id":                  markConversation,
+		"prompt.id":                        markOther,
+		"tools.#.vector_store_ids.#":       markOther,
+		"tools.#.container":                markOther,
+		"tools.#.container.file_ids.#":     markOther,
+		"tools.#.environment.container_id": markOther,
+		"tools.#.environment.file_ids.#":   markOther,
+		"tools.#.input_image_mask.file_id": markOther,
+	})
+	itemsIssued  = places(itemState.under("output.#", "item"))
+	storedIssued = places(itemState.under("output.#"), marks{"id": markResponse, "conversation": markConversation, "conversation.id": markConversation})
+)
+
+// isStoredItem reports whether an item of this type that brings only its id must be looked up by the provider.
+func isStoredItem(kind string) bool {
+	return kind == "item_reference" || kind == "reasoning" || kind == ""
+}
+
+// responseIssued leaves out the id of a response that is not kept, since nothing can follow it up.
+func responseIssued(response []byte) []State {
+	states := findState(storedIssued, response)
+	if gjson.GetBytes(response, "store").Type == gjson.False && !gjson.GetBytes(response, "background").Bool() {
+		return slices.DeleteFunc(states, func(state State) bool { return state.Kind == StateResponse })
+	}
+	return states
 }
 
 func classifyResponses(s *Stream, data string) Kind {
-	event := gjson.Get(data, "type").Str
+	event := eventType(data)
+	switch event {
+	case "response.created", "response.queued", "response.in_progress", "response.completed", "response.incomplete":
+		s.issue(responseIssued([]byte(gjson.Get(data, "response").Raw))...)
+	case "response.output_item.done":
+		s.issue(findState(itemsIssued, []byte(data))...)
+	}
 	switch {
 	case strings.HasSuffix(event, ".delta"):
 		return Output

@@ -21,12 +21,17 @@ type scanner struct {
 	// onMember receives each member of the outermost object. The key keeps its quotes.
 	onMember func(key []byte, value member)
 	current  member
+	// place is where the value at hand lies among the marked paths, and onMark receives the values at their ends.
+	place  *place
+	onMark func(m mark, at span, depth int)
 
 	failedAt int
 	tooDeep  bool
-	// Inline images, audio and files, which cost far less than a token per four bytes.
-	mediaCount, mediaBytes int
+	media    media
 }
+
+// media counts inline images, audio and files, which cost far less than a token per four bytes.
+type media struct{ count, bytes int }
 
 const failed = -1
 
@@ -35,9 +40,12 @@ type span struct{ start, end int }
 // member locates a top-level value and, for an array, its opening elements.
 type member struct {
 	span
+	keyStart int
 	elements int
 	opening  [4]span
 }
+
+func (m *member) withKey() span { return span{m.keyStart, m.end} }
 
 // head returns the opening elements of an array, and none for another value.
 func (m *member) head() []span { return m.opening[:min(m.elements, len(m.opening))] }
@@ -48,6 +56,22 @@ func validJSON(data []byte) bool {
 }
 
 func validObject(data []byte) bool { return data[0] == '{' && validJSON(data) }
+
+// holdsSomething reports whether a valid value is other than null, "", [] and {}.
+func holdsSomething(value []byte) bool {
+	switch value[0] {
+	case 'n':
+		return false
+	case '"':
+		return len(value) > len(`""`)
+	case '[', '{':
+		return len(bytes.TrimLeft(value[1:], jsonSpace)) > 1
+	}
+	return true
+}
+
+// tokens estimates the size of a document that is so many bytes long.
+func (m media) tokens(size int) int { return (size-m.bytes)/bytesPerToken + m.count*tokensPerMedia }
 
 func (s *scanner) document() bool {
 	end := s.value(s.skipSpace(0), 0)
@@ -101,7 +125,18 @@ func (s *scanner) value(i, depth int) int {
 	return s.number(i)
 }
 
+// valueAt scans a value that lies at a place, and reports it if the place is marked.
+func (s *scanner) valueAt(at *place, i, depth int) int {
+	s.place = at
+	end := s.value(i, depth)
+	if at != nil && at.mark != unmarked && end != failed {
+		s.onMark(at.mark, span{i, end}, depth)
+	}
+	return end
+}
+
 func (s *scanner) object(i, depth int) int {
+	here := s.place
 	if i = s.skipSpace(i + 1); s.at(i) == '}' {
 		return i + 1
 	}
@@ -113,19 +148,19 @@ func (s *scanner) object(i, depth int) int {
 		if keyEnd == failed {
 			return failed
 		}
-		key := s.data[i:keyEnd]
+		key, keyStart := s.data[i:keyEnd], i
 		if i = s.skipSpace(keyEnd); s.at(i) != ':' {
 			return s.fail(i)
 		}
 		start := s.skipSpace(i + 1)
-		if i = s.value(start, depth); i == failed {
+		if i = s.valueAt(here.member(key), start, depth); i == failed {
 			return failed
 		}
 		if i-start > inlineMediaBytes && s.data[start] == '"' {
 			s.noteMedia(key, s.data[start:i])
 		}
 		if depth == 1 && s.onMember != nil {
-			s.current.span = span{start, i}
+			s.current.span, s.current.keyStart = span{start, i}, keyStart
 			s.onMember(key, s.current)
 			s.current = member{}
 		}
@@ -142,18 +177,19 @@ func (s *scanner) object(i, depth int) int {
 func (s *scanner) noteMedia(key, value []byte) {
 	if string(key) == `"data"` || string(key) == `"file_data"` || string(key) == `"encrypted_content"` ||
 		bytes.HasPrefix(value, []byte(`"data:`)) && bytes.Contains(value[:128], []byte(";base64,")) {
-		s.mediaCount++
-		s.mediaBytes += len(value)
+		s.media.count++
+		s.media.bytes += len(value)
 	}
 }
 
 func (s *scanner) array(i, depth int) int {
+	each := s.place.element()
 	if i = s.skipSpace(i + 1); s.at(i) == ']' {
 		return i + 1
 	}
 	for {
 		start := i
-		if i = s.value(start, depth); i == failed {
+		if i = s.valueAt(each, start, depth); i == failed {
 			return failed
 		}
 		if depth == 2 {

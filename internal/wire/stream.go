@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"cmp"
+	"hash"
 	"slices"
 	"strings"
 
@@ -38,6 +39,14 @@ type Stream struct {
 	finishes []int
 	outputs  int
 	usage    Usage
+
+	// issued is the state issued so far, of which the last untaken are yet to be reported.
+	issued  []State
+	untaken int
+	// signature digests the pieces of the open thinking block's signature.
+	signature hash.Hash
+	// eventful says that the event at hand did more than carry output.
+	eventful bool
 
 	wantsUsage  bool
 	finished    bool
@@ -79,7 +88,7 @@ func (s *Stream) Classify(event Event) Kind {
 // done accepts [DONE] as the end of output on the APIs that define it, even
 // from a server that sent no finish_reason. Elsewhere it proves nothing.
 func (s *Stream) done() Kind {
-	if s.api != Responses && s.api != Messages && s.outputs > 0 {
+	if s.api.Name != Responses.Name && s.api != Messages && s.outputs > 0 {
 		s.finished = true
 	}
 	if s.finished {
@@ -118,6 +127,8 @@ func (s *Stream) readUsage(data, path string) {
 	s.usage = Usage{Input: max(s.usage.Input, usage.Input), Output: max(s.usage.Output, usage.Output)}
 }
 
+func eventType(data string) string { return gjson.Get(data, "type").Str }
+
 func count(usage gjson.Result, field string) int { return max(0, int(usage.Get(field).Int())) }
 
 // hasError finds an error in a valid JSON object that came with status 200.
@@ -137,7 +148,7 @@ func (a *API) InspectAnswer(body []byte) (Kind, Usage) {
 	}
 	data := string(body)
 	switch {
-	case hasError(data):
+	case hasError(data) && (!a.stored || gjson.Get(data, "object").Str != "response"):
 		return Failure, Usage{}
 	case a.usage == nil:
 		return Output, Usage{}
