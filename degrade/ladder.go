@@ -4,9 +4,11 @@
 package degrade
 
 import (
+	"strings"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 // Kind names a step as its directive and the LLM-Degraded header do.
@@ -42,6 +44,18 @@ type Step struct {
 	Deadline time.Duration
 	// Text is the answer of a Reply step.
 	Text string
+}
+
+// Swap returns the model that a Model step asks for in place of this one.
+// Embeddings keep theirs: another model's vectors would corrupt the caller's index.
+func (s Step) Swap(api, model string) (to string, ok bool) {
+	prefix, isPattern := strings.CutSuffix(s.From, "*")
+	matches := model == s.From || isPattern && strings.HasPrefix(model, prefix)
+	// A route that is only passed on has no API's name, and may well return vectors.
+	if s.Kind != Model || !matches || model == s.To || api == wire.Embeddings.Name || wire.Named(api) == nil {
+		return "", false
+	}
+	return s.To, true
 }
 
 // Empty reports whether the ladder changes nothing.

@@ -38,6 +38,12 @@ type API struct {
 	issued func(answer []byte) []State
 	// stored says that the answer is a stored response, whose error is its content and no failure of the call.
 	stored bool
+
+	// limit, readTurn and reply serve degraded service. Each is zero where its step has no meaning.
+	limit outputLimit
+	// readTurn fails on an element of the prompt that is no message or item.
+	readTurn func(element gjson.Result) (turn, bool)
+	reply    func(Reply) []byte
 }
 
 // Prefix starts the path of every route that clients call.

@@ -18,6 +18,9 @@ var Chat = &API{
 	usage:       choicesUsage,
 	state:       places(chatSigned.under("messages.#"), marks{"messages.#.content.#.file.file_id": markOther, "messages.#.audio.id": markOther}),
 	issued:      func(answer []byte) []State { return findState(chatIssued, answer) },
+	limit:       outputLimit{field: "max_tokens", byTarget: true, choices: true},
+	readTurn:    chatTurn,
+	reply:       chatReply,
 }
 
 // chatSigned marks the signed reasoning of an assistant's message, as OpenRouter, Gemini and LiteLLM write it.
@@ -85,6 +88,34 @@ func classifyChoices(s *Stream, data string, hasOutput func(choice gjson.Result)
 	})
 	s.readUsage(data, "usage")
 	return kind
+}
+
+func chatTurn(message gjson.Result) (turn, bool) {
+	// The older form of a call has no id, so it is given one.
+	const function = "function_call"
+	t := turn{role: message.Get("role").Str}
+	switch t.role {
+	case "assistant":
+		for _, call := range message.Get("tool_calls").Array() {
+			t.calls = append(t.calls, call.Get("id").String())
+		}
+		if hasAny(message, function) {
+			t.calls = append(t.calls, function)
+		}
+	case "tool":
+		t.results = []string{message.Get("tool_call_id").String()}
+	case "function":
+		t.results = []string{function}
+	}
+	return t, t.role != ""
+}
+
+func chatReply(r Reply) []byte {
+	message := `{"role":"assistant","content":` + quote(r.Text) + `,"refusal":null}`
+	if r.Stream {
+		return choicesReply{r, "chatcmpl-", "chat.completion.chunk"}.streamed(`"delta":`+message, `"delta":{}`)
+	}
+	return choicesReply{r, "chatcmpl-", "chat.completion"}.whole(`"message":` + message)
 }
 
 func choicesUsage(usage gjson.Result) Usage {

@@ -11,6 +11,16 @@ var Completions = &API{
 	classify:    func(s *Stream, data string) Kind { return classifyChoices(s, data, completionChoiceHasOutput) },
 	probe:       func(p Probe) []byte { return p.streamed("max_tokens", `"prompt":`+quote(p.Prompt)) },
 	usage:       choicesUsage,
+	limit:       outputLimit{field: "max_tokens", implied: 16, choices: true},
+	reply:       completionsReply,
 }
 
 func completionChoiceHasOutput(choice gjson.Result) bool { return !isEmpty(choice.Get("text")) }
+
+func completionsReply(r Reply) []byte {
+	reply, text := choicesReply{r, "cmpl-", "text_completion"}, `"text":`+quote(r.Text)
+	if r.Stream {
+		return reply.streamed(text, `"text":""`)
+	}
+	return reply.whole(text)
+}

@@ -2,7 +2,10 @@ package wire
 
 import (
 	"crypto/sha256"
+	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -18,6 +21,9 @@ var Messages = &API{
 	usage:       messagesUsage,
 	state:       messagesState,
 	issued:      func(answer []byte) []State { return findState(messagesIssued, answer) },
+	limit:       outputLimit{field: "max_tokens"},
+	readTurn:    messagesTurn,
+	reply:       messagesReply,
 }
 
 var messagesCountTokens = &API{
@@ -105,6 +111,41 @@ func (s *Stream) endSignature() {
 func messagesUsage(usage gjson.Result) Usage {
 	cached := count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
 	return Usage{Input: count(usage, "input_tokens") + cached, Output: count(usage, "output_tokens")}
+}
+
+func messagesTurn(message gjson.Result) (turn, bool) {
+	t := turn{role: message.Get("role").Str}
+	if content := message.Get("content"); content.IsArray() {
+		for _, block := range content.Array() {
+			switch kind := block.Get("type").Str; {
+			case strings.HasSuffix(kind, "tool_use"):
+				t.calls = append(t.calls, block.Get("id").String())
+			case strings.HasSuffix(kind, "tool_result"):
+				t.results = append(t.results, block.Get("tool_use_id").String())
+			}
+		}
+	}
+	return t, t.role != ""
+}
+
+func messagesReply(r Reply) []byte {
+	const ended = `"stop_reason":"end_turn","stop_sequence":null`
+	const usage = `"usage":{"input_tokens":0,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":0}`
+	message := func(content, stop string) string {
+		return fmt.Sprintf(`{"id":%s,"type":"message","role":"assistant","model":%s,"content":[%s],%s,%s}`,
+			quote("msg_"+r.ID), quote(r.Model), content, stop, usage)
+	}
+	if !r.Stream {
+		return []byte(message(`{"type":"text","text":`+quote(r.Text)+`}`, ended))
+	}
+	return slices.Concat(
+		typedEvent("message_start", `,"message":`+message("", `"stop_reason":null,"stop_sequence":null`)),
+		typedEvent("content_block_start", `,"index":0,"content_block":{"type":"text","text":""}`),
+		typedEvent("content_block_delta", `,"index":0,"delta":{"type":"text_delta","text":`+quote(r.Text)+`}`),
+		typedEvent("content_block_stop", `,"index":0`),
+		typedEvent("message_delta", `,"delta":{`+ended+`},`+usage),
+		typedEvent("message_stop", ""),
+	)
 }
 
 type anthropic struct{}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -122,13 +123,14 @@ func (f *fields) take(quotedKey []byte, value member) {
 		f.choices = value
 	case "tools", "functions":
 		f.request.Tools = f.request.Tools || value.elements > 0
-	case "max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict":
-		f.request.MaxOutput = max(f.request.MaxOutput, int(min(f.parse(value.span).Int(), longestOutput)))
 	case "models", "provider", "inference_geo":
 		if !isEmpty(f.parse(value.span)) {
 			f.request.Reroute = folded
 		}
 	default:
+		if slices.Contains(limitFields, folded) {
+			f.request.MaxOutput = max(f.request.MaxOutput, int(min(f.parse(value.span).Int(), longestOutput)))
+		}
 		f.request.Structured = f.request.Structured || constrains(folded, f.raw(value.span))
 	}
 }

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -17,9 +19,12 @@ var Responses = &API{
 	probe: func(p Probe) []byte {
 		return p.streamed("max_output_tokens", `"store":false,"input":`+quote(p.Prompt))
 	},
-	usage:  responsesUsage,
-	state:  responsesState,
-	issued: responseIssued,
+	usage:    responsesUsage,
+	state:    responsesState,
+	issued:   responseIssued,
+	limit:    outputLimit{field: "max_output_tokens", least: 16},
+	readTurn: responsesTurn,
+	reply:    responsesReply,
 }
 
 var responsesCompact = &API{
@@ -106,6 +111,59 @@ func classifyResponses(s *Stream, data string) Kind {
 
 func responsesUsage(usage gjson.Result) Usage {
 	return Usage{Input: count(usage, "input_tokens"), Output: count(usage, "output_tokens")}
+}
+
+func responsesTurn(item gjson.Result) (turn, bool) {
+	kind, id := item.Get("type").Str, item.Get("id").String()
+	t := turn{role: item.Get("role").Str, leadsOn: kind == "reasoning"}
+	switch call := cmp.Or(item.Get("call_id").String(), id); {
+	case kind == "mcp_approval_response":
+		t.results = []string{item.Get("approval_request_id").String()}
+	case strings.HasSuffix(kind, "_output"):
+		t.results = []string{call}
+	case strings.HasSuffix(kind, "_call"), kind == "mcp_approval_request":
+		t.calls = []string{call}
+	}
+	return t, kind != "" || t.role != "" || id != ""
+}
+
+// responsesReply says that it is not stored, since no target could follow it up.
+func responsesReply(r Reply) []byte {
+	const noUsage = `{"input_tokens":0,"input_tokens_details":{"cached_tokens":0},"output_tokens":0,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":0}`
+	text, itemID := quote(r.Text), quote("msg_"+r.ID)
+	part := func(text string) string {
+		return `{"type":"output_text","text":` + text + `,"annotations":[],"logprobs":[]}`
+	}
+	item := func(status, content string) string {
+		return `{"id":` + itemID + `,"type":"message","status":"` + status + `","role":"assistant","content":[` + content + `]}`
+	}
+	response := func(status, output, usage string) string {
+		return fmt.Sprintf(`{"id":%s,"object":"response","created_at":%d,"status":"%s","error":null,"incomplete_details":null,`+
+			`"instructions":null,"metadata":{},"model":%s,"output":[%s],"parallel_tool_calls":true,"store":false,"temperature":null,`+
+			`"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_p":null,"usage":%s}`,
+			quote("resp_"+r.ID), r.Now.Unix(), status, quote(r.Model), output, usage)
+	}
+	message := item("completed", part(text))
+	opened, completed := response("in_progress", "", "null"), response("completed", message, noUsage)
+	if !r.Stream {
+		return []byte(completed)
+	}
+	inPart := `"item_id":` + itemID + `,"output_index":0,"content_index":0,`
+	var events []byte
+	for sequence, event := range []struct{ name, members string }{
+		{"created", `"response":` + opened},
+		{"in_progress", `"response":` + opened},
+		{"output_item.added", `"output_index":0,"item":` + item("in_progress", "")},
+		{"content_part.added", inPart + `"part":` + part(`""`)},
+		{"output_text.delta", inPart + `"logprobs":[],"delta":` + text},
+		{"output_text.done", inPart + `"logprobs":[],"text":` + text},
+		{"content_part.done", inPart + `"part":` + part(text)},
+		{"output_item.done", `"output_index":0,"item":` + message},
+		{"completed", `"response":` + completed},
+	} {
+		events = append(events, typedEvent("response."+event.name, fmt.Sprintf(`,"sequence_number":%d,%s`, sequence, event.members))...)
+	}
+	return events
 }
 
 // responsesDialect differs from the other OpenAI routes in its error event.
