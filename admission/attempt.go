@@ -47,6 +47,9 @@ type Attempt struct {
 	race           *Race
 	modelName, api string
 	startedAt      time.Time
+	promptTokens   int
+	// credential is 0 unless the target was given the caller's own key.
+	credential uint64
 	// level and nodeLevel count the requests that were in flight when it began.
 	level, nodeLevel int
 	pace             pace
@@ -68,6 +71,12 @@ type Attempt struct {
 	stranded bool
 	// paused says that it failed with a Retry-After, so its target may be tried again.
 	paused bool
+	// background marks a job, and replaces a backup that takes a cancelled attempt's place.
+	background, replaces bool
+	// blamed says that its failure stands in the lane's tally.
+	blamed bool
+	// dismissed says that it lost to an answer that then broke, so its target counts as untried.
+	dismissed bool
 }
 
 // Target names where the attempt goes.
@@ -76,19 +85,27 @@ func (a *Attempt) Target() string { return a.Name }
 // Model is the name to send to the target.
 func (a *Attempt) Model() string { return a.modelName }
 
+// Pattern is the target's configured pattern that matched the model.
+func (a *Attempt) Pattern() string { return a.model.Pattern }
+
 func (r *Race) start(o *option, now time.Time) *Attempt {
 	a := r.seat(o).occupy(o.upstreamName(r.request.Model), now)
 	a.race, a.api, a.streamed = r, r.request.API, r.request.Stream
-	a.waiting = o.deployment.waiting.PushBack(a)
+	a.reduced, a.background, a.promptTokens, a.credential = r.request.Reduced, r.request.Background, r.request.PromptTokens, r.credential(o)
+	a.waiting = a.waitingList().PushBack(a)
 	if r.objective != nil {
 		a.pace = r.pace(o)
 	}
-	if len(r.attempts) == 0 && !r.queued && !r.lastResort {
-		r.flow.handling = smooth(r.flow.handling, min(now.Sub(r.request.Received), r.patience()/20), 0.05)
-	}
 	r.attempts = append(r.attempts, a)
 	r.quota(o).spend(r.tokens())
-	r.flow.attempts.add(now)
+	if a.background {
+		o.node.jobs.start(now)
+		return a
+	}
+	if len(r.attempts) == 1 && r.ticket == 0 && !r.lastResort && r.looser == nil && !a.reduced {
+		r.flow.handling = smooth(r.flow.handling, min(now.Sub(r.request.Received), r.patience/20), 0.05)
+	}
+	r.flow.attempts.add(1, now)
 	r.flow.inFlight++
 	a.lane().inFlight++
 	return a
@@ -168,9 +185,16 @@ func (a *Attempt) claim(now time.Time) bool {
 	return true
 }
 
+func (a *Attempt) waitingList() *list.List {
+	if a.background {
+		return &a.deployment.waitingJobs
+	}
+	return &a.deployment.waiting
+}
+
 func (a *Attempt) stopWaiting() {
 	if a.waiting != nil {
-		a.deployment.waiting.Remove(a.waiting)
+		a.waitingList().Remove(a.waiting)
 		a.waiting = nil
 	}
 }
@@ -194,11 +218,16 @@ func (a *Attempt) finish(outcome Outcome, now time.Time) {
 	} else {
 		a.stopWaiting()
 		a.observeEnd(outcome, now)
-		r.flow.inFlight--
-		a.lane().inFlight--
+		if a.background {
+			a.finishJob(outcome, now)
+		} else {
+			r.flow.inFlight--
+			a.lane().inFlight--
+		}
 		if r.winner == nil {
 			r.wake()
 		}
 	}
+	a.deployment.quotas.tidy(now)
 	a.router.ledger.offerSlot(a.node, now)
 }

@@ -71,7 +71,7 @@ func (a *Attempt) notePrompt(now time.Time) {
 	}
 	c.reachedAt = now
 	// Normal is held at what it was, or each longer queue would justify the next.
-	quick := max(a.race.limit/2, c.normal+a.deployment.firstToken.costOf(a.race.request.PromptTokens))
+	quick := max(a.race.limit/2, c.normal+a.deployment.firstToken.costOf(a.promptTokens))
 	if a.streamed && a.firstTokenTime() > quick {
 		if a.level < slots {
 			c.limit = max(c.limit-limitEase, min(c.limit, limitCut*float64(a.deployment.roomShown)))

@@ -9,7 +9,7 @@ import (
 type Decision struct {
 	At time.Time
 	// Kind is a State that the target entered, or one of "cooldown", "held",
-	// "limited", "shifted" and "checked".
+	// "limited", "shifted", "checked", "drained" and "undrained".
 	Kind string
 	// Model is the configured pattern. Class is empty when all classes are affected.
 	Target, Model, Class string
@@ -20,7 +20,11 @@ type Decision struct {
 	// From is the target that traffic left in a shift.
 	From string
 	// Predicted is the tail that admitted a fallback, and Measured the one that it then showed.
-	Predicted, Measured time.Duration
+	// In an exclusion for lateness, Measured is the last time that broke Threshold;
+	// for an attempt with no answer yet, that is its wait so far.
+	Predicted, Measured, Threshold time.Duration
+	// Objective is the one that these times concern, as it is configured.
+	Objective string
 }
 
 func (s seat) decide(decision Decision, now time.Time) {

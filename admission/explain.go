@@ -2,8 +2,6 @@ package admission
 
 import (
 	"cmp"
-	"fmt"
-	"strings"
 	"time"
 )
 
@@ -64,31 +62,43 @@ type Budget struct {
 func (r *Router) Explain(request Request, now time.Time) Explanation {
 	r.lock()
 	defer r.unlock()
-	race := r.newRace(request, now)
-	if race.hypothetical = true; race.route == nil {
+	rt := r.route(request.Model)
+	if rt == nil {
 		return Explanation{}
 	}
+	return r.glance(request, rt, now).explain(now)
+}
+
+// glance begins a hypothetical race, which is valid until the lock is released.
+func (r *Router) glance(request Request, rt *route, now time.Time) *Race {
+	race := r.newRace(request, rt, now)
+	race.hypothetical = true
+	r.glances++
+	return race
+}
+
+func (r *Race) explain(now time.Time) Explanation {
 	var e Explanation
-	if race.flow.inTransition(race.class, now) {
-		e.Transition = race.flow.shiftedAt.Add(race.class.Transition).Sub(now)
+	if r.flow.inTransition(r.class, now) {
+		e.Transition = r.flow.shiftedAt.Add(r.class.Transition).Sub(now)
 	}
-	standings := race.survey(true, now)
+	standings := r.survey(true, now)
 	for i := range standings {
-		e.Targets = append(e.Targets, race.assess(&standings[i], now))
+		e.Targets = append(e.Targets, r.assess(&standings[i], now))
 	}
-	chosen := race.best(standings, (*standing).available)
+	chosen := r.best(standings, (*standing).available)
 	if chosen == nil {
 		return e
 	}
 	e.Choice = chosen.Name
-	if race.hedges() && race.class.MaxAttempts > 1 {
-		first := &Attempt{seat: race.seat(chosen.option), race: race, startedAt: now, pace: race.pace(chosen.option)}
+	if r.hedges() && r.class.MaxAttempts > 1 {
+		first := &Attempt{seat: r.seat(chosen.option), race: r, startedAt: now, pace: r.pace(chosen.option)}
 		if chosen.cold(now) {
 			first.grace = chosen.ColdStart
 		}
-		race.attempts = append(race.attempts, first)
-		if backup := race.chooseBackup(first, now); backup != nil {
-			_, due := race.hedgeTime(first, backup, now)
+		r.attempts = append(r.attempts, first)
+		if backup := r.chooseBackup(first, now); backup != nil {
+			_, due := r.hedgeTime(first, backup, now)
 			e.Backup, e.HedgeAfter = backup.Name, due.Sub(now)
 		}
 	}
@@ -129,109 +139,4 @@ func (s seat) budget(verdict tailVerdict, now time.Time) Budget {
 	}
 	b.Headroom = s.class.limit(objective) - b.Handling - (b.Tail - b.Network) - b.Reserve
 	return b
-}
-
-func (r *Race) policyReason(s *standing) string {
-	switch s.policy {
-	case codeWrongAPI:
-		return fmt.Sprintf("it speaks %s, not %s", strings.Join(s.model.APIs, ", "), r.request.API)
-	case codeRequirement:
-		unmet := s.unmet(r.request.Requirements)
-		return fmt.Sprintf("its %s is not %s", unmet.Key, strings.Join(unmet.Values, " or "))
-	case codeRegion:
-		return fmt.Sprintf("it is in %s, and the request may not leave its region", s.region)
-	case codeNoFailover:
-		return "the request allows no failover"
-	case codeUseOn:
-		return "use_on does not list the reason for which a better-placed target is passed over"
-	case codeContext:
-		return fmt.Sprintf("about %d prompt tokens cannot fit its window of %d", r.request.PromptTokens, s.model.ContextWindow)
-	}
-	return "it serves the model and API, and no rule forbids it"
-}
-
-func (r *Race) readinessReason(s *standing, now time.Time) string {
-	seat := r.seat(s.option)
-	switch s.readiness {
-	case codeDependency:
-		return "its dependency " + s.node.dependency + " does not answer"
-	case codeCooling:
-		q := r.quota(s.option)
-		if q.held {
-			return fmt.Sprintf("its key is refused or out of credit; it is held out for another %s", round(q.coolsUntil.Sub(now)))
-		}
-		return fmt.Sprintf("it is cooling down for another %s", round(q.coolsUntil.Sub(now)))
-	case codeFailing:
-		return seat.exclusionReason(now)
-	case codeStalled:
-		return fmt.Sprintf("%d attempts are overdue with no first token between them", s.deployment.overdueRun)
-	case codeRamping:
-		return fmt.Sprintf("it is recovering and takes %.0f%% of conversations, not yet this one", 100*seat.rampShare(now))
-	}
-	if s.trial {
-		return "its dwell is over, and the next request is its trial"
-	}
-	if s.deployment.servedAt.IsZero() {
-		return "it has not failed, though it has yet to answer"
-	}
-	return fmt.Sprintf("it answered %s ago, and %.0f%% of its attempts fail", round(now.Sub(s.deployment.servedAt)), 100*s.deployment.outcomes.errors)
-}
-
-func (s seat) exclusionReason(now time.Time) string {
-	lane := s.lane()
-	return fmt.Sprintf("%s; out for %s of at least %s, with %d of %d good in a row",
-		lane.why, round(now.Sub(lane.since)), s.dwell(), min(lane.strongRun, s.runNeeded()), s.runNeeded())
-}
-
-func (r *Race) tailReason(s *standing, verdict tailVerdict, now time.Time) string {
-	switch {
-	case s.tail == codeLate:
-		return r.seat(s.option).exclusionReason(now)
-	case s.tail == codeUnproven:
-		return fmt.Sprintf("it has fewer than %d fresh samples, and the class demands proof", minSamples)
-	case verdict.objective == nil:
-		return fmt.Sprintf("it is unproven, with fewer than %d fresh samples, and keeps its rank", minSamples)
-	}
-	sum := fmt.Sprintf("%s %s + reserve %s", verdict.objective.name(), round(verdict.estimate.tail), round(verdict.estimate.reserve))
-	if r.class.ClientNetwork > 0 && verdict.objective.Metric != TokenGap {
-		sum += " + client network " + r.class.ClientNetwork.String()
-	}
-	switch {
-	case verdict.code == "":
-		return fmt.Sprintf("%s fits %s", sum, verdict.objective.Limit)
-	case s.tail != "":
-		return fmt.Sprintf("%s exceeds %s", sum, verdict.objective.Limit)
-	case s.home || s.carrying:
-		return fmt.Sprintf("%s exceeds %s, but it keeps its traffic until it is measurably late", sum, verdict.objective.Limit)
-	}
-	return fmt.Sprintf("%s exceeds %s, but fits the transition's factor of %g", sum, verdict.objective.Limit, r.class.TransitionFactor)
-}
-
-func (r *Race) capacityReason(s *standing, now time.Time) string {
-	d, inFlight := s.deployment, s.node.inFlight
-	switch s.capacity {
-	case codeFull:
-		return fmt.Sprintf("its configured slots are all taken, with %d in flight", inFlight)
-	case codeReserved:
-		return fmt.Sprintf("%d are in flight, and %d more slots are kept for higher priorities", inFlight, r.seat(s.option).reserved(s.Capacity == 0, now))
-	case codeCrowded:
-		return fmt.Sprintf("%d are in flight, and it has shown room for %d", d.inFlight, d.crowding.slots(now))
-	case codeQueueing:
-		return fmt.Sprintf("%d wait in its queue, and it was last seen to run %d of ours", s.node.queue.waiting, s.node.queue.ceiling)
-	case codeRateLimit:
-		return fmt.Sprintf("its rate limits leave no room for a request of about %d tokens", r.tokens())
-	}
-	return fmt.Sprintf("it has room, with %d in flight", inFlight)
-}
-
-func (r *Race) failoverReason(s *standing, now time.Time) string {
-	if s.home || r.objective == nil || s.deployment.conversations.has(r.request.Conversation) {
-		return "the conversation would not be moved"
-	}
-	m, outcome := r.predictMove(s.option, now), "is accepted against"
-	if s.failover != "" {
-		outcome = "exceeds"
-	}
-	return fmt.Sprintf("tail and reserve %s + new connection %s + cold prompt %s + cold model %s %s %s",
-		round(m.bound()), round(m.connection), round(m.coldPrompt), m.coldModel, outcome, round(r.limit))
 }

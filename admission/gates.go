@@ -1,10 +1,6 @@
 package admission
 
-import (
-	"math"
-	"slices"
-	"time"
-)
+import "time"
 
 // Gate names one of the five checks that a target must pass.
 type Gate string
@@ -28,6 +24,9 @@ const (
 	codeNoFailover  code = "no_failover"
 	codeUseOn       code = "use_on"
 	codeContext     code = "context_window"
+	codeCredential  code = "credential"
+	codeState       code = "state"
+	codeDrained     code = "drained"
 
 	codeFailing    code = "failing"
 	codeCooling    code = "cooling"
@@ -44,6 +43,7 @@ const (
 	codeCrowded   code = "crowded"
 	codeQueueing  code = "queueing"
 	codeRateLimit code = "rate_limit"
+	codeYielding  code = "yielding"
 
 	codeMoveTooSlow code = "move_too_slow"
 )
@@ -62,6 +62,8 @@ type standing struct {
 	// trial says that the request would test an excluded target, in place of a probe.
 	trial            bool
 	proven, carrying bool
+	// eased says that only a looser objective lets it pass.
+	eased bool
 	// hinted says that slack rests on too few probes for proof. It orders unproven targets and refuses none.
 	hinted bool
 	slack  float64
@@ -76,9 +78,33 @@ func (s *standing) admitted() bool { return s.fit() && s.capacity == "" && s.fai
 
 func (s *standing) available() bool { return s.tried == nil && s.admitted() }
 
+// restricted reports that the target is closed to this request, though not to its class.
+func (s *standing) restricted() bool {
+	return s.policy != "" && s.policy != codeDrained || s.Passthrough && s.readiness == codeCooling
+}
+
+// failedGate names the first gate that fails, if any.
+func (s *standing) failedGate() Gate {
+	switch {
+	case s.policy != "":
+		return GatePolicy
+	case s.readiness != "":
+		return GateReadiness
+	case s.tail != "":
+		return GateTail
+	case s.capacity != "":
+		return GateCapacity
+	case s.failover != "":
+		return GateFailover
+	}
+	return ""
+}
+
 // displacement says why traffic passes over this target.
 func (s *standing) displacement(lane *lane) Displacement {
 	switch {
+	case s.policy == codeDrained, s.policy == codeState && s.tried != nil:
+		return OnFailure
 	case s.tried != nil && s.tried.result == TooLong, s.policy != "":
 		return 0
 	case s.tried != nil && s.tried.result != "" && s.tried.result != Cancelled:
@@ -89,7 +115,7 @@ func (s *standing) displacement(lane *lane) Displacement {
 		return OnSlow
 	case s.readiness != "":
 		return OnFailure
-	case s.tail != "", s.failover != "":
+	case s.tail != "", s.failover != "", s.eased:
 		return OnSlow
 	case s.capacity != "":
 		return OnFull
@@ -110,7 +136,7 @@ func (r *Race) survey(whole bool, now time.Time) []standing {
 			if found && !whole {
 				break
 			}
-			if home != nil && !atHome && !r.hypothetical {
+			if home != nil && !atHome && !r.hypothetical && !r.request.Background {
 				r.flow.noteAway(r.class.Transition, now)
 			}
 			displaced |= pending
@@ -118,71 +144,22 @@ func (r *Race) survey(whole bool, now time.Time) []standing {
 		standings = append(standings, standing{option: o, displaced: displaced})
 		s := &standings[len(standings)-1]
 		s.tried = r.lastAttemptAt(o)
-		if s.policy = r.policyGate(s, home); s.policy != "" && !r.hypothetical {
-			continue
-		}
-		if home == nil && s.policy == "" {
+		// A drained target is still home, so that its drain widens nothing.
+		if s.policy = r.policyGate(s, home); home == nil && !s.restricted() {
 			home = o
 		}
 		s.home = home == nil || o.rank == home.rank
-		r.judge(s, now)
-		found, atHome = found || s.available(), atHome || s.home && s.fit()
+		if s.policy == "" || r.hypothetical {
+			r.judge(s, now)
+		}
+		if r.looser != nil {
+			r.ease(s, now)
+		}
+		found, atHome = found || s.available(), atHome || s.home && (s.fit() || s.policy == "" && s.restricted())
 		pending |= s.displacement(r.seat(o).lane())
 	}
 	r.router.standings = standings
 	return standings
-}
-
-// policyGate is never relaxed. home is the best-placed option that has passed it so far.
-func (r *Race) policyGate(s *standing, home *option) code {
-	request := &r.request
-	if request.API != "" && !slices.Contains(s.model.APIs, request.API) {
-		return codeWrongAPI
-	}
-	if s.unmet(request.Requirements) != nil {
-		return codeRequirement
-	}
-	// Without a local region, the best-placed target's region is the request's own,
-	// and stays so if that target turns out unable to take the request.
-	origin := home
-	if len(r.attempts) > 0 {
-		origin = r.attempts[0].option
-	}
-	abroad := s.remote || r.router.policy.LocalRegion == "" && origin != nil && s.region != origin.region
-	switch {
-	case abroad && request.SameRegion:
-		return codeRegion
-	case request.NoFailover && (home != nil && s.rank != home.rank || len(r.attempts) > 0 && s.tried == nil):
-		return codeNoFailover
-	case s.UseOn != 0 && s.displaced&^s.UseOn != 0:
-		return codeUseOn
-	case !r.fitsWindow(s.model.ContextWindow):
-		return codeContext
-	}
-	return ""
-}
-
-// unmet returns the first requirement that the target fails, or nil.
-func (s *site) unmet(requirements []Requirement) *Requirement {
-	for i, requirement := range requirements {
-		value := s.Labels[requirement.Key]
-		if requirement.Key == "region" {
-			value = s.region
-		}
-		if value == "" || !slices.Contains(requirement.Values, value) {
-			return &requirements[i]
-		}
-	}
-	return nil
-}
-
-// fitsWindow skips only what clearly cannot fit, since the token count is an
-// estimate. Once a target has called the prompt too long, only a larger window will do.
-func (r *Race) fitsWindow(window int) bool {
-	if r.tooSmallWindow > 0 {
-		return window > r.tooSmallWindow
-	}
-	return window == 0 || r.request.PromptTokens/2 <= window
 }
 
 // judge fills in the four gates after policy.
@@ -192,10 +169,11 @@ func (r *Race) judge(s *standing, now time.Time) {
 	if !r.hypothetical {
 		seat.endRamp(now)
 	}
-	s.trial = lane.excluded && !lane.onTrial && !s.probed() && seat.dwellOver(now) && !r.request.Untimed
+	s.eased = lane.excluded && lane.cause == OnSlow && lane.fitsReduced && r.request.Reduced
+	s.trial = lane.excluded && !lane.onTrial && !s.eased && seat.dwellOver(now) && r.standsInForProbe(s.option, now)
 	s.readiness = r.readinessGate(s, now)
 	s.capacity = r.capacityGate(s.option, now)
-	if lane.excluded && !s.trial && lane.cause == OnSlow {
+	if lane.excluded && !s.trial && !s.eased && lane.cause == OnSlow {
 		s.tail = codeLate
 	}
 	// The reserve decides whether a target may take on traffic, never whether it loses it.
@@ -223,15 +201,23 @@ func (r *Race) judge(s *standing, now time.Time) {
 	default:
 		s.tail = verdict.code
 	}
-	if r.objective != nil && !s.deployment.conversations.has(r.request.Conversation) {
-		m := r.predictMove(s.option, now)
-		if s.carrying {
-			m.tail, m.reserve = min(m.tail, r.limit), 0
-		}
-		if limit := scale(r.limit, leeway); m.proven && r.sizeKnown && m.total() > limit || m.coldModel > limit {
-			s.failover = codeMoveTooSlow
-		}
+	if r.objective != nil && !s.deployment.conversations.has(r.request.Conversation) && r.moveTooSlow(s, seat, r.objective, scale(r.limit, leeway), now) {
+		s.failover = codeMoveTooSlow
 	}
+}
+
+func (r *Race) moveTooSlow(s *standing, seat seat, objective *Objective, limit time.Duration, now time.Time) bool {
+	m := r.predictFor(seat, objective, now)
+	if s.carrying {
+		m.tail, m.reserve = min(m.tail, r.limit), 0
+	}
+	return m.proven && r.sizeKnown && m.total() > limit || m.coldModel > limit
+}
+
+// standsInForProbe reports whether the request may be an excluded target's trial.
+// Jobs that wait for room keep no probes going, so they step in once those have lapsed.
+func (r *Race) standsInForProbe(o *option, now time.Time) bool {
+	return !r.request.Untimed && (!o.probed() || r.request.Background && !within(o.deployment.probing.startedAt, now, o.probeMemory()))
 }
 
 func (r *Race) readinessGate(s *standing, now time.Time) code {
@@ -247,6 +233,10 @@ func (r *Race) readinessGate(s *standing, now time.Time) code {
 		return ""
 	case s.deployment.stalled():
 		return codeStalled
+	case r.request.Background:
+		if !seat.rampTakesJob(now) {
+			return codeRamping
+		}
 	case lane.recovering && !seat.rampTakes(r.request.Conversation, now):
 		return codeRamping
 	}
@@ -258,46 +248,6 @@ func (r *Race) readinessGate(s *standing, now time.Time) code {
 func (d *deployment) stalled() bool {
 	return d.overdueRun >= stallRun && d.waiting.Len() > 0 && d.waiting.Front().Value.(*Attempt).overdue
 }
-
-func (r *Race) quota(o *option) *quota {
-	return o.deployment.quotas.find(o.upstreamName(r.request.Model))
-}
-
-// hasFreeSlot holds the configured capacities, which are never exceeded.
-func (o *option) hasFreeSlot() bool {
-	return (o.Capacity == 0 || o.node.inFlight < o.Capacity) && (o.model.Capacity == 0 || o.deployment.inFlight < o.model.Capacity)
-}
-
-func (r *Race) capacityGate(o *option, now time.Time) code {
-	seat, d := r.seat(o), o.deployment
-	learned := d.crowding.slots(now)
-	switch {
-	case !o.hasFreeSlot():
-		return codeFull
-	case o.Capacity > 0 && o.node.inFlight+seat.reserved(false, now) >= o.Capacity,
-		o.model.Capacity > 0 && d.inFlight+seat.reserved(true, now) >= o.model.Capacity:
-		return codeReserved
-	case learned > 0 && d.inFlight+seat.reserved(true, now) >= learned:
-		return codeCrowded
-	case o.node.queue.full(o.node.inFlight-r.harmlessQueue(o), now):
-		return codeQueueing
-	case !r.quota(o).covers(r.tokens(), now):
-		return codeRateLimit
-	}
-	return ""
-}
-
-// harmlessQueue is the queue that a full target clears in a small part of the
-// objective. With none at all, a small server would stand idle between arrivals.
-func (r *Race) harmlessQueue(o *option) int {
-	if r.objective == nil || r.flow.duration == 0 {
-		return 0
-	}
-	return int(math.Round(float64(o.node.queue.ceiling) * min(0.25, float64(r.limit/8)/float64(r.flow.duration))))
-}
-
-// tokens is what a rate limit charges: providers count the output limit up front.
-func (r *Race) tokens() int { return r.request.PromptTokens + r.request.MaxOutput }
 
 // refuses reports whether a capacity code rests on configuration. The others
 // rest on estimates, which redirect a request but never refuse it.

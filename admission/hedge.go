@@ -48,7 +48,7 @@ func (r *Race) pace(o *option) pace {
 
 // hedges reports whether slowness alone may start a backup for this request.
 func (r *Race) hedges() bool {
-	return r.class.Hedge != HedgeOff && r.objective != nil && (r.request.Stream || r.class.Hedge == HedgeAll)
+	return r.class.Hedge != HedgeOff && !r.request.Background && r.objective != nil && (r.request.Stream || r.class.Hedge == HedgeAll)
 }
 
 // watch follows the attempts that are running, of which current began last.
@@ -59,7 +59,7 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 			wait.Until = earliest(wait.Until, r.review(a, now))
 		}
 	}
-	if len(r.attempts) >= r.class.MaxAttempts || len(r.route.options) == 1 || r.class.Hedge == HedgeOff {
+	if len(r.attempts) >= r.class.MaxAttempts || len(r.route.options) == 1 || r.class.Hedge == HedgeOff || r.request.Background {
 		return wait
 	}
 	// An exclusion or a failed backup needs no budget: the need is no longer a guess.
@@ -74,7 +74,7 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 		}
 	}
 	// Room, budget and trouble change unannounced, so look again now and then.
-	lookAgain := now.Add(max(r.patience()/32, now.Sub(current.startedAt)/16, timerSlack))
+	lookAgain := now.Add(max(r.patience/32, now.Sub(current.startedAt)/16, timerSlack))
 	var backup *standing
 	if !current.inBacklog(now) {
 		backup = r.chooseBackup(current, now)
@@ -101,9 +101,10 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 	if r.class.Hedge == HedgeReplace {
 		current.lose(now)
 		r.granted = r.start(backup.option, now)
+		r.granted.replaces = true
 		return Step{Action: Cancel, Attempt: current}
 	}
-	return Step{Action: Start, Attempt: r.start(backup.option, now)}
+	return Step{Action: Start, Attempt: r.start(backup.option, now), Hedge: true}
 }
 
 // hedgeTime returns the last moment at which the backup can meet the objective,
@@ -116,12 +117,12 @@ func (r *Race) hedgeTime(current *Attempt, backup *standing, now time.Time) (ide
 		// The backup is now likely to be the answer, so its own tail must not be cut fine.
 		needed += needed / 2
 	}
-	lead := r.limit - needed - timerSlack
+	lead := r.patience - needed - timerSlack
 	ideal = r.request.Received.Add(lead)
 	switch {
 	case lead < 0 && !current.troubled():
 		// The backup is too slow to save the objective, so it waits until that is lost.
-		ideal = start.Add(r.limit)
+		ideal = start.Add(r.patience)
 	case current != r.attempts[0] && ideal.Before(start):
 		// The objective is lost already. This attempt gets a clock of its own.
 		ideal = start.Add(lead)
@@ -153,7 +154,7 @@ func (r *Race) review(a *Attempt, now time.Time) time.Time {
 		return deadline
 	}
 	if r.sizeKnown {
-		a.judgeLate(r.objective, true, now)
+		a.judgeLate(timing{objective: r.objective, took: now.Sub(start), allowed: r.limit, late: true}, now)
 	}
 	return time.Time{}
 }
@@ -174,7 +175,7 @@ func (r *Race) chooseBackup(current *Attempt, now time.Time) *standing {
 	}
 	// With the objective long lost, any target that is likely to be quicker beats waiting for ever.
 	waited := now.Sub(current.clockStart())
-	if waited < 2*r.patience() || !slices.ContainsFunc(standings, func(s standing) bool { return s.tried == nil }) {
+	if waited < 2*r.patience || !slices.ContainsFunc(standings, func(s standing) bool { return s.tried == nil }) {
 		return nil
 	}
 	return keep(r.likeliest(standings, func(s *standing) bool {

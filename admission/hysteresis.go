@@ -43,12 +43,16 @@ type lane struct {
 	// run counts consecutive observations inside the objective; strongRun, those inside RecoverBelow.
 	run, strongRun int
 	onTrial        bool
+	// fitsReduced says that a reduced request passed a trial, which opens the target to such requests alone.
+	fitsReduced bool
 	// confirmed says that live traffic has been answered in time since the last change of state.
 	confirmed bool
 
 	live, probed record
 	windows      [len(metrics)]window
-	inFlight     int
+	// reducedWindows admit reduced requests against looser objectives, and nothing else.
+	reducedWindows [len(metrics)]window
+	inFlight       int
 	// beaten says that the last first attempt here lost to its backup.
 	beaten bool
 	// observedAt is the last live observation; carriedAt, the last request sent here as admitted.
@@ -104,12 +108,29 @@ func (s seat) observeAnswer(t *tally, failed bool, allowedShare float64, what st
 		}
 	}
 	if found, leave := t.observe(failed, s.leaveRule(allowedShare, span, now), now); leave {
-		s.exclude(OnFailure, fmt.Sprintf("%d of the last %d %s", found.bad, found.of, what), now)
+		s.exclude(OnFailure, fmt.Sprintf("%d of the last %d %s", found.bad, found.of, what), timing{}, now)
 	}
 }
 
+// timing is one observation held against an objective.
+type timing struct {
+	objective     *Objective
+	took, allowed time.Duration
+	late          bool
+	// beaten says that a backup answered first. allowed is then the target's usual time.
+	beaten bool
+}
+
+func (t timing) String() string {
+	if t.beaten {
+		return fmt.Sprintf("the last lost to its backup after %s, where %s is usual", round(t.took), round(t.allowed))
+	}
+	return fmt.Sprintf("the last took at least %s, against %s", round(t.took), round(t.allowed))
+}
+
 // observeLateness counts whether one observation met an objective.
-func (s seat) observeLateness(source *record, objective *Objective, late bool, now time.Time) {
+func (s seat) observeLateness(source *record, t timing, now time.Time) {
+	objective, late := t.objective, t.late
 	if s.lane().excluded {
 		if late {
 			s.observeWhileOut(failedGrade, now)
@@ -117,7 +138,7 @@ func (s seat) observeLateness(source *record, objective *Objective, late bool, n
 		return
 	}
 	if lane := s.lane(); late && lane.recovering && !lane.confirmed && source == &lane.live && objective.lateShare() <= rareShare {
-		s.exclude(OnSlow, fmt.Sprintf("the first request of its return missed %s", objective), now)
+		s.exclude(OnSlow, fmt.Sprintf("the first request of its return missed %s", objective), t, now)
 		return
 	}
 	if found, leave := source.of(objective, now).observe(late, s.leaveRule(objective.lateShare(), objective.Limit/4, now), now); leave {
@@ -125,7 +146,7 @@ func (s seat) observeLateness(source *record, objective *Objective, late bool, n
 		if source == &s.lane().probed {
 			what = "probes"
 		}
-		s.exclude(OnSlow, fmt.Sprintf("%d of the last %d %s missed %s", found.bad, found.of, what, objective), now)
+		s.exclude(OnSlow, fmt.Sprintf("%d of the last %d %s missed %s", found.bad, found.of, what, objective), t, now)
 	}
 }
 
@@ -140,9 +161,13 @@ func (s seat) observeWhileOut(grade float64, now time.Time) {
 			lane.runDoublings++
 		}
 		lane.run, lane.strongRun = 0, 0
-		if lane.onTrial {
-			lane.onTrial, lane.since, lane.doublings = false, now, min(lane.doublings+1, mostDoublings)
+		if lane.onTrial || lane.fitsReduced {
+			lane.onTrial, lane.fitsReduced, lane.since, lane.doublings = false, false, now, min(lane.doublings+1, mostDoublings)
 		}
+		return
+	}
+	if s.reduced && lane.cause == OnSlow {
+		lane.fitsReduced = lane.fitsReduced || lane.onTrial
 		return
 	}
 	lane.run++
@@ -155,7 +180,8 @@ func (s seat) observeWhileOut(grade float64, now time.Time) {
 	}
 }
 
-func (s seat) exclude(cause Displacement, why string, now time.Time) {
+// exclude takes the timing that decided it, if the cause is lateness.
+func (s seat) exclude(cause Displacement, why string, last timing, now time.Time) {
 	s.endRamp(now)
 	lane := s.lane()
 	if lane.recovering || within(lane.since, now, stableDwells*max(s.class.Hysteresis.Dwell, s.class.Hysteresis.Ramp)) {
@@ -164,7 +190,14 @@ func (s seat) exclude(cause Displacement, why string, now time.Time) {
 		lane.doublings, lane.runDoublings = 0, 0
 	}
 	lane.cause, lane.why = cause, why
-	s.enter(Excluded, why, now)
+	s.become(Excluded, now)
+	decision := Decision{Kind: string(Excluded), Gate: lane.gate(), Reason: why}
+	if last.objective != nil {
+		decision.Objective, decision.Measured, decision.Threshold = last.objective.String(), last.took, last.allowed
+		decision.Reason += "; " + last.String()
+	}
+	s.decide(decision, now)
+	s.node.jobs.restart()
 	s.deployment.crowding.forgetIncident(now)
 	for e := s.deployment.waiting.Front(); e != nil; e = e.Next() {
 		if a := e.Value.(*Attempt); a.lane() == lane {
@@ -174,21 +207,22 @@ func (s seat) exclude(cause Displacement, why string, now time.Time) {
 	}
 }
 
-// enter changes state. Evidence from the old state is dropped, and the rest of the lane kept.
 func (s seat) enter(state State, why string, now time.Time) {
+	s.become(state, now)
+	s.decide(Decision{Kind: string(state), Reason: why}, now)
+}
+
+// become changes state. Evidence from the old state is dropped, and the rest of the lane kept.
+func (s seat) become(state State, now time.Time) {
 	lane := s.lane()
 	if lane.excluded || state == Excluded {
 		lane.live, lane.probed, lane.windows = record{}, record{}, [len(metrics)]window{}
 		lane.run, lane.strongRun, lane.onTrial, lane.beaten = 0, 0, false, false
 		lane.carriedAt, lane.forecast.pending, lane.confirmed = time.Time{}, false, false
+		lane.reducedWindows, lane.fitsReduced = [len(metrics)]window{}, false
 		s.deployment.overdueRun = 0
 	}
 	lane.excluded, lane.recovering, lane.since = state == Excluded, state == Recovering, now
-	decision := Decision{Kind: string(state), Reason: why}
-	if state == Excluded {
-		decision.Gate = lane.gate()
-	}
-	s.decide(decision, now)
 }
 
 // gate names the gate that an exclusion fails.
@@ -197,31 +231,6 @@ func (l *lane) gate() Gate {
 		return GateTail
 	}
 	return GateReadiness
-}
-
-// rampShare is the share of conversations that a recovering target takes.
-func (s seat) rampShare(now time.Time) float64 {
-	lane := s.lane()
-	if elapsed := now.Sub(lane.since); lane.recovering && elapsed < s.class.Hysteresis.Ramp {
-		return float64(elapsed) / float64(s.class.Hysteresis.Ramp)
-	}
-	return 1
-}
-
-// endRamp admits the target if its ramp is over, dated at the ramp's end. A ramp
-// that no request has tested goes on: in quiet times it would prove nothing.
-func (s seat) endRamp(now time.Time) {
-	if lane := s.lane(); lane.recovering && lane.confirmed && s.rampShare(now) == 1 {
-		s.enter(Admitted, "the ramp is complete", lane.since.Add(s.class.Hysteresis.Ramp))
-	}
-}
-
-// rampTakes reports whether a conversation has returned. Probes may pass while
-// real traffic suffers, so only a few are risked until one has been answered in time.
-func (s seat) rampTakes(conversation uint64, now time.Time) bool {
-	const scouts = 2
-	lane, share := s.lane(), s.rampShare(now)
-	return share == 1 || unitHash(conversation, ^s.seed) < share && (lane.confirmed || lane.inFlight < scouts)
 }
 
 // troubled reports signs, short of an exclusion, that the target is not at its normal speed.

@@ -17,8 +17,13 @@ type Ledger struct {
 	flows       shelf[flowKey, flow]
 	// waiters want a slot. They are ordered by priority, then by arrival.
 	waiters []*Race
-	// outbox holds decisions until the lock is released.
-	outbox []Decision
+	// tickets numbers the waiters, and offers the slots that were offered to them.
+	tickets, offers uint64
+	// drained holds names, so that a drain outlasts a change of address.
+	drained map[string]bool
+	// outbox and cooldowns hold news until the lock is released.
+	outbox    []Decision
+	cooldowns []Cooldown
 }
 
 type (
@@ -36,23 +41,27 @@ type (
 
 // node is the state of one target.
 type node struct {
-	inFlight int
-	link     Link
-	queue    queueGauge
+	pool
+	jobs  jobPace
+	link  Link
+	queue queueGauge
 	// dependency describes the dependency that does not answer, or is empty.
 	dependency string
 }
 
 // deployment is the state of one model pattern on one target.
 type deployment struct {
-	inFlight int
+	pool
 	// waiting lists the live attempts that have no first token yet, oldest first.
-	waiting list.List
+	// Jobs are listed apart: their long waits are no sign of a queue.
+	waiting, waitingJobs list.List
 	// overdueRun counts attempts that became overdue since the last first token,
 	// and endedRun the answers that ended since then.
 	overdueRun, endedRun int
 	// roomShown is the most answers that have been under way at once.
 	roomShown int
+	// excused counts the failures put down to their requests since the last answer.
+	excused int
 	// recentWait smooths the latest times to an answer, good or bad.
 	recentWait time.Duration
 	servedAt   time.Time

@@ -14,7 +14,7 @@ func (r *Race) overflow(standings []standing, now time.Time) *standing {
 	}
 	// A target that lacks only its reserve is a better bet than a growing queue,
 	// and one that is refused as slow is better than a queue that is already too long.
-	hopeless := least.capacity != "" && least.deployment.longestWait(now) > r.patience()
+	hopeless := least.capacity != "" && least.deployment.longestWait(now) > r.patience
 	return r.likeliest(standings, func(s *standing) bool {
 		marginal := (s.tail == "" || s.tail == codeTooSlow) && r.mayFit(s.option, now)
 		return busy(s) || s.readiness == "" && s.capacity == "" && (marginal || hopeless && s.tail != codeUnproven)
@@ -24,7 +24,7 @@ func (r *Race) overflow(standings []standing, now time.Time) *standing {
 // mayFit reports whether a target's measured tail, with no reserve, meets the objective.
 func (r *Race) mayFit(o *option, now time.Time) bool {
 	m := r.predictMove(o, now)
-	return m.proven && m.total()-m.reserve <= r.limit
+	return m.proven && m.total()-m.reserve <= r.patience
 }
 
 // likeliest finds the untried target most likely to answer soon, among those

@@ -20,13 +20,13 @@ func (r *Race) lastStart(o *option) time.Time {
 	if r.objective != nil {
 		normal = o.deployment.line(r.objective.Metric).at(r.size(r.objective.Metric))
 	}
-	return r.request.Received.Add(r.patience() - normal)
+	return r.request.Received.Add(r.patience - normal)
 }
 
 // stayPut repeats a first attempt's one-off failure, or waits out its short
 // cooldown, when the alternative is another region or nothing.
 func (r *Race) stayPut(standings []standing, alternative *standing, now time.Time) (Step, bool) {
-	if len(r.attempts) != 1 {
+	if len(r.attempts) != 1 || r.broken != nil || r.request.Background {
 		return Step{}, false
 	}
 	failed := r.attempts[0]
@@ -47,7 +47,8 @@ func (r *Race) stayPut(standings []standing, alternative *standing, now time.Tim
 			spare -= r.predictMove(alternative.option, now).total()
 			oneOff = oneOff && !failed.remote && alternative.region != failed.region && r.class.MaxAttempts > 2
 		}
-		if !oneOff || spare < 0 || resumeAt.Sub(now) > shortPause || !r.flow.draw(r.patience(), now) {
+		tooLate := resumeAt.After(now) && earliest(resumeAt, r.request.WaitUntil).Before(resumeAt)
+		if !oneOff || spare < 0 || resumeAt.Sub(now) > shortPause || tooLate || !r.flow.draw(r.usualPatience, now) {
 			return Step{}, false
 		}
 		r.repeatAt = resumeAt
@@ -64,13 +65,14 @@ func (r *Race) stayPut(standings []standing, alternative *standing, now time.Tim
 // waitForRoom waits for a slot or the end of a cooldown, while the objective allows.
 func (r *Race) waitForRoom(standings []standing, now time.Time) (Step, bool) {
 	var until time.Time
+	r.dropWants(nil)
 	for i := range standings {
 		s := &standings[i]
 		if s.policy != "" {
 			continue
 		}
-		lastStart, paused := r.lastStart(s.option), s.tried != nil && s.tried.paused
-		usable := r.lastResort || !r.seat(s.option).lane().excluded && s.tail == ""
+		lastStart, paused := earliest(r.lastStart(s.option), r.request.WaitUntil), s.tried != nil && s.tried.paused
+		usable := r.lastResort || (s.eased || !r.seat(s.option).lane().excluded) && s.tail == ""
 		switch {
 		case !usable || s.tried != nil && !paused:
 		case r.firmlyCooling(s.option, now):
@@ -78,11 +80,11 @@ func (r *Race) waitForRoom(standings []standing, now time.Time) (Step, bool) {
 				until = earliest(until, end)
 			}
 		case paused && !s.capacity.refuses() && s.readiness != codeCooling:
-			if r.flow.draw(r.patience(), now) {
+			if r.flow.draw(r.usualPatience, now) {
 				return Step{Action: Start, Attempt: r.start(s.option, now)}, true
 			}
 		case s.capacity.refuses() && (s.fit() || r.lastResort) && now.Before(lastStart):
-			r.joinQueue()
+			r.want(s.option)
 			until = earliest(until, earliest(lastStart, now.Add(slotPoll)))
 		}
 	}

@@ -18,6 +18,9 @@ type Policy struct {
 	Classes     []Class
 	// OnDecision, if set, is told of each change of state. No lock is held.
 	OnDecision func(Decision)
+	// OnCooldown, if set, is told of each pause that a target asks of this
+	// instance, unless it binds only one caller's key. No lock is held.
+	OnCooldown func(Cooldown)
 }
 
 // Target is one place that can answer.
@@ -41,6 +44,9 @@ type Target struct {
 	ProbeInterval time.Duration
 	// ProbeOnlySuspect holds probes back until something has failed.
 	ProbeOnlySuspect bool
+	// Passthrough says that callers bring their own keys. The target is never
+	// probed, and what it says of a key binds only that Request.Credential.
+	Passthrough bool
 }
 
 // Model is what a target serves under one name.
@@ -97,6 +103,16 @@ type Objective struct {
 
 // lateShare is the share of observations that may exceed the limit.
 func (o Objective) lateShare() float64 { return 1 - o.Percentile/100 }
+
+// tightestOf returns the objective with the lowest limit for a metric, or nil.
+func tightestOf(objectives []Objective, metric Metric) (tightest *Objective) {
+	for i := range objectives {
+		if o := &objectives[i]; o.Metric == metric && (tightest == nil || o.Limit < tightest.Limit) {
+			tightest = o
+		}
+	}
+	return tightest
+}
 
 // Hedge says which requests get a backup when they are slow.
 type Hedge string
@@ -165,8 +181,20 @@ type Request struct {
 	// SameRegion keeps the request in the local region. NoFailover keeps it on one of the best-placed targets.
 	SameRegion, NoFailover bool
 	Requirements           []Requirement
-	// Received starts the objective's clock.
+	// Only, unless nil, lists the targets that hold the state which the request names.
+	Only []string
+	// Credential is a hash of the caller's own key, or 0 without one.
+	Credential uint64
+	// Reduced marks a capped or trimmed request. It proves no objective and
+	// teaches no normal times, but its failures and lateness count.
+	Reduced bool
+	// Background marks a job, which takes only room that live traffic does not
+	// need. Its race never waits for room, hedges, relaxes or has a last resort.
+	Background bool
+	// Received starts the objective's clock. A job's clock starts with its race.
 	Received time.Time
+	// WaitUntil, if set, ends any wait for a slot or a cooldown.
+	WaitUntil time.Time
 	// Wake, if set, is called when Race.Next has something new to say. It runs
 	// under the ledger's lock, so it must only signal.
 	Wake func()

@@ -43,13 +43,15 @@ type Probe struct {
 	Timeout time.Duration
 }
 
-func (o *option) probed() bool { return o.ProbeInterval > 0 && !o.deployment.probing.refused }
+func (o *option) probed() bool {
+	return o.ProbeInterval > 0 && !o.Passthrough && !o.deployment.probing.refused
+}
 
 // roomForProbe lets a probe begin while earlier ones still stream, or slow
 // answers would delay a return. A small server would queue it, and seem late.
 func (o *option) roomForProbe() bool {
 	d := o.deployment
-	return o.hasFreeSlot() && (d.probing.running == 0 || d.probing.unanswered == 0 && d.probing.running < min(mostProbes, d.roomShown/2))
+	return d.probing.running == 0 || d.probing.unanswered == 0 && d.probing.running < min(mostProbes, d.roomShown/2)
 }
 
 // NextProbe returns a probe of the target if one is due. The caller sends it
@@ -58,7 +60,7 @@ func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
 	r.lock()
 	defer r.unlock()
 	s := r.sites[target]
-	if s.ProbeInterval == 0 {
+	if s.ProbeInterval == 0 || s.Passthrough {
 		return Probe{}, false
 	}
 	for _, o := range s.options {
@@ -66,13 +68,19 @@ func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
 		if p.firstAskedAt.IsZero() {
 			p.firstAskedAt = now
 		}
-		if !o.roomForProbe() {
+		unshared := o.configuredSlots(now) == 0
+		if !o.roomForProbe() || !o.hasFreeSlot(now) && !unshared {
 			continue
 		}
 		plan := r.planProbe(o, now)
-		q := o.deployment.quotas.find(plan.model)
+		q := o.deployment.quotas.find(plan.model, 0)
 		jitter := 0.9 + 0.2*unitHash(p.sent, s.seed)
 		if plan.interval == 0 || within(p.startedAt, now, scale(plan.interval, jitter)) || q.cooling(now) && !q.held {
+			continue
+		}
+		if unshared {
+			// An excluded target has no other demand, and would never get the slot that it needs to return.
+			o.noteMissed(0, now)
 			continue
 		}
 		a := seat{router: r, option: o}.occupy(plan.model, now)
@@ -98,8 +106,7 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 	// One overdue attempt is a normal tail.
 	alarming := o.deployment.overdueRun > 1
 	requested, tightest := o.route.pattern, longestProbeTimeout
-	for i := range r.policy.Classes {
-		c := r.classes[r.policy.Classes[i].Name]
+	for i, c := range r.classes {
 		f, lane, patience := o.route.flows[i], o.lanes[i], c.probePatience()
 		tightest = min(tightest, patience)
 		if !within(f.usedAt, now, recentUse) {
@@ -179,8 +186,7 @@ func (a *Attempt) finishProbe(outcome Outcome, now time.Time) {
 	a.streamed = outcome.OutputTokens > 0
 	values := [len(metrics)]time.Duration{a.firstTokenTime(), a.firstTokenTime() + outcome.Streaming, outcome.LongestGap}
 	bad := outcome.Result != Completed
-	for i := range a.router.policy.Classes {
-		a.class = a.router.classes[a.router.policy.Classes[i].Name]
+	for _, a.class = range a.router.classes {
 		bad = a.judgeProbe(outcome, values, now) && within(a.flow().usedAt, now, recentUse) || bad
 	}
 	a.recordProbe(outcome, values, bad, now)
@@ -195,8 +201,7 @@ func (a *Attempt) routeAnswers() bool {
 func (a *Attempt) judgeProbe(outcome Outcome, values [len(metrics)]time.Duration, now time.Time) (late bool) {
 	lane := a.lane()
 	tooImpatient := outcome.Result == TimedOut && now.Sub(a.clockStart()) < a.class.probePatience()-timerSlack
-	ownLimit := outcome.Result != Completed && outcome.Result != Failed && outcome.Result != TimedOut && isWildcard(a.model.Pattern)
-	if !a.current() || tooImpatient || ownLimit {
+	if !a.current() || tooImpatient || a.ownLimit(outcome.Result) {
 		return false
 	}
 	a.observeAnswer(&lane.probed.failures, outcome.Result != Completed, allowedFailureShare, "probes failed", now)
@@ -209,12 +214,13 @@ func (a *Attempt) judgeProbe(outcome Outcome, values [len(metrics)]time.Duration
 		if a.grace > 0 || objective.Metric != Total && !a.streamed {
 			continue
 		}
-		share := float64(values[objective.Metric.index()]) / float64(a.class.limit(objective))
+		took, allowed := values[objective.Metric.index()], a.class.limit(objective)
+		share := float64(took) / float64(allowed)
 		if share > 1 && a.crowded(now) {
 			return false
 		}
 		grade = max(grade, share)
-		a.observeLateness(&lane.probed, objective, share > 1, now)
+		a.observeLateness(&lane.probed, timing{objective: objective, took: took, allowed: allowed, late: share > 1}, now)
 	}
 	if lane.excluded && a.current() && grade <= 1 {
 		a.observeWhileOut(grade, now)
@@ -231,6 +237,7 @@ func (a *Attempt) recordProbe(outcome Outcome, values [len(metrics)]time.Duratio
 	}
 	if p.suspect = bad; bad {
 		p.badRun++
+		a.node.jobs.backOff()
 	} else {
 		p.badRun = 0
 	}

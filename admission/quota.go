@@ -3,6 +3,7 @@ package admission
 import (
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 )
 
@@ -12,7 +13,7 @@ const (
 	holdTime = time.Minute
 	// unknownReset stands in for a reset time that the provider did not give.
 	unknownReset = time.Second
-	// mostQuotas bounds the state that client-chosen names under one wildcard can create.
+	// mostQuotas bounds the state that client-chosen names under one wildcard, or callers' own keys, can create.
 	mostQuotas = 256
 )
 
@@ -28,10 +29,21 @@ type Allowance struct {
 
 // quotas holds limits by the target's model name: under a wildcard, one
 // model's spent quota must not stop the others.
-type quotas struct{ byModel map[string]*quota }
+type quotas struct {
+	byModel  map[quotaKey]*quota
+	tidiedAt time.Time
+}
+
+// quotaKey has no credential for the target's own key.
+type quotaKey struct {
+	model      string
+	credential uint64
+}
 
 type quota struct {
 	coolsUntil, coolingSince time.Time
+	// sharedUntil is the latest end that the fleet has been told of, or has told.
+	sharedUntil time.Time
 	// firm says that the provider named the time, so that trying earlier is pointless.
 	firm bool
 	// held marks a refused key or an empty account, which a probe may find mended.
@@ -45,31 +57,68 @@ type allowance struct {
 	at time.Time
 }
 
-func (q *quotas) find(model string) *quota { return q.byModel[model] }
+func (q *quotas) find(model string, credential uint64) *quota {
+	if q.byModel == nil {
+		return nil
+	}
+	return q.byModel[quotaKey{model, credential}]
+}
 
 // claim returns a model's quota. When too many are live, it returns one that is not kept.
-func (q *quotas) claim(model string, now time.Time) *quota {
-	if found := q.byModel[model]; found != nil {
-		return found
+func (q *quotas) claim(model string, credential uint64, now time.Time) (claimed *quota, kept bool) {
+	if found := q.find(model, credential); found != nil {
+		return found, true
 	}
 	if q.byModel == nil {
-		q.byModel = make(map[string]*quota)
+		q.byModel, q.tidiedAt = make(map[quotaKey]*quota), now
 	}
 	if len(q.byModel) >= mostQuotas {
-		maps.DeleteFunc(q.byModel, func(_ string, old *quota) bool { return !old.cooling(now) })
+		maps.DeleteFunc(q.byModel, func(_ quotaKey, old *quota) bool { return !old.cooling(now) })
 	}
-	created := new(quota)
-	if len(q.byModel) < mostQuotas {
-		q.byModel[model] = created
+	if claimed, kept = new(quota), len(q.byModel) < mostQuotas; kept {
+		// The name may be a slice of a large request.
+		q.byModel[quotaKey{strings.Clone(model), credential}] = claimed
 	}
-	return created
+	return claimed, kept
+}
+
+// tidy drops, now and then, the quotas that no longer bind.
+func (q *quotas) tidy(now time.Time) {
+	if q.byModel == nil || within(q.tidiedAt, now, holdTime) {
+		return
+	}
+	maps.DeleteFunc(q.byModel, func(_ quotaKey, old *quota) bool {
+		return !within(old.coolsUntil, now, holdTime) && !within(old.requests.at, now, holdTime)
+	})
+	if q.tidiedAt = now; len(q.byModel) == 0 {
+		q.byModel = nil
+	}
+}
+
+func (r *Race) quota(o *option) *quota {
+	return o.deployment.quotas.find(o.upstreamName(r.request.Model), r.credential(o))
+}
+
+func (r *Race) credential(o *option) uint64 {
+	if o.Passthrough {
+		return r.request.Credential
+	}
+	return 0
 }
 
 func (q *quota) cooling(now time.Time) bool { return q != nil && now.Before(q.coolsUntil) }
 
 // covers reports whether the rate limits leave room for a request of this many tokens.
-func (q *quota) covers(tokens int, now time.Time) bool {
-	return q == nil || q.requests.covers(1, now) && q.tokens.covers(tokens, now)
+// A job leaves a fifth of each limit to live traffic.
+func (q *quota) covers(tokens int, background bool, now time.Time) bool {
+	if q == nil {
+		return true
+	}
+	requests := 1
+	if background {
+		requests, tokens = 1+q.requests.Limit/5, tokens+q.tokens.Limit/5
+	}
+	return q.requests.covers(requests, now) && q.tokens.covers(tokens, now)
 }
 
 // covers credits the refill since the provider last spoke.
@@ -100,7 +149,7 @@ func (a *Attempt) Allow(requests, tokens Allowance, now time.Time) {
 	}
 	a.router.lock()
 	defer a.router.unlock()
-	q := a.deployment.quotas.claim(a.modelName, now)
+	q, _ := a.deployment.quotas.claim(a.modelName, a.credential, now)
 	q.requests, q.tokens = allowance{requests, now}, allowance{tokens, now}
 }
 
@@ -125,19 +174,26 @@ func (a *Attempt) cool(outcome Outcome, now time.Time) {
 	if wait == 0 {
 		wait = defaultCooldown
 	}
-	q := a.deployment.quotas.claim(a.modelName, now)
+	q, kept := a.deployment.quotas.claim(a.modelName, a.credential, now)
+	public := kept && a.credential == 0
 	if !q.cooling(now) {
-		q.coolingSince = now
-		a.router.decide(a.option, Decision{Kind: kind, Gate: GateReadiness, Reason: fmt.Sprintf("%s: out for %s", why, round(wait))}, now)
+		if q.coolingSince = now; public {
+			a.router.decide(a.option, Decision{Kind: kind, Gate: GateReadiness, Reason: fmt.Sprintf("%s: out for %s", why, round(wait))}, now)
+		}
 	} else if q.firm && !firm && kind == "cooldown" {
 		return
 	}
 	q.coolsUntil, q.firm, q.held = now.Add(wait), firm, kind == "held"
+	// Each instance finds a refused key for itself, since keys may differ. A burst of refusals is one piece of news.
+	if l := a.router.ledger; public && !q.held && (!q.sharedUntil.After(now) || q.coolsUntil.Sub(q.sharedUntil) >= time.Second) {
+		q.sharedUntil = q.coolsUntil
+		l.cooldowns = append(l.cooldowns, Cooldown{Target: a.Name, Pattern: a.model.Pattern, Model: a.modelName, Until: q.coolsUntil})
+	}
 }
 
 // liftCooldown ends a cooldown that a later attempt has shown to be over.
 func (a *Attempt) liftCooldown(now time.Time) {
-	if q := a.deployment.quotas.find(a.modelName); q.cooling(now) && a.startedAt.After(q.coolingSince) {
+	if q := a.deployment.quotas.find(a.modelName, a.credential); q.cooling(now) && a.startedAt.After(q.coolingSince) {
 		q.coolsUntil = now
 	}
 }

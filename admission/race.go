@@ -24,6 +24,11 @@ type Race struct {
 	// limit is that objective's allowance for a request of this size, if sizeKnown.
 	limit     time.Duration
 	sizeKnown bool
+	// looser holds the objectives once they are relaxed, and is nil before.
+	looser []Objective
+	// patience is how long the request may spend before its answer begins. It follows
+	// the looser objectives, and usualPatience, like limit, the class's own.
+	patience, usualPatience time.Duration
 
 	attempts []*Attempt
 	winner   *Attempt
@@ -34,7 +39,18 @@ type Race struct {
 	// repeatAt is when the first attempt's target is tried again, once that is decided.
 	repeatAt time.Time
 
-	queued, lastResort bool
+	// begunAt is when the race began or was last reopened.
+	begunAt time.Time
+	// broken is the last winner whose answer broke off.
+	broken *Attempt
+
+	// ticket is its place among the waiters, or 0, and wants lists where it waits for a slot.
+	ticket uint64
+	wants  []*option
+
+	lastResort bool
+	// missed says that it has been counted as demand that found no slot.
+	missed bool
 	// hypothetical marks the race behind an explanation, which changes nothing.
 	hypothetical bool
 }
@@ -44,37 +60,58 @@ type Race struct {
 func (r *Router) Begin(request Request, now time.Time) *Race {
 	r.lock()
 	defer r.unlock()
-	race := r.newRace(request, now)
+	race := r.newRace(request, r.route(request.Model), now)
 	if f := race.flow; f != nil {
-		f.refill(now)
+		f.refill(request.Background, now)
 		f.firstUsedAt, f.usedAt = earliest(f.firstUsedAt, now), now
 	}
 	return race
 }
 
-func (r *Router) newRace(request Request, now time.Time) *Race {
+func (r *Router) newRace(request Request, rt *route, now time.Time) *Race {
+	if request.Background {
+		request.Received, request.Stream = now, false
+	}
 	if request.Received.IsZero() {
 		request.Received = now
 	}
-	race := &Race{router: r, request: request, class: r.classes[request.Class], route: r.route(request.Model)}
-	if race.route == nil {
+	race := &Race{router: r, request: request, class: r.named[request.Class], route: rt, begunAt: now}
+	if rt == nil {
 		return race
 	}
-	race.flow = race.route.flows[race.class.index]
+	race.flow = rt.flows[race.class.index]
 	if race.objective = race.class.tightest[FirstToken.index()]; race.objective == nil || !request.Stream {
 		race.objective = race.class.tightest[Total.index()]
 	}
 	if request.Untimed {
 		race.objective = nil
 	}
-	if race.objective != nil {
-		race.limit, race.sizeKnown = race.route.allowance(race.objective.Metric, race.size(race.objective.Metric), race.class.limit(race.objective))
-		// Short answers end first, so at the start those seen say nothing of one without a limit.
-		if race.objective.Metric == Total && request.MaxOutput == 0 && !race.flow.usedFor(lengthsSeenAfter*race.objective.Limit, now) {
-			race.sizeKnown = false
-		}
-	}
+	race.setLimits()
 	return race
+}
+
+// setLimits derives the race's times from its objectives and its size.
+func (r *Race) setLimits() {
+	bound := r.objective
+	if bound != nil {
+		r.limit, r.sizeKnown = r.route.allowance(bound.Metric, r.size(bound.Metric), r.class.limit(bound))
+		// Short answers end first, so at the start those seen say nothing of one without a limit.
+		if bound.Metric == Total && r.request.MaxOutput == 0 && !r.flow.usedFor(lengthsSeenAfter*bound.Limit, r.begunAt) {
+			r.sizeKnown = false
+		}
+		r.usualPatience = r.limit
+	} else if bound = r.class.tightest[FirstToken.index()]; bound != nil {
+		r.usualPatience = bound.Limit
+	} else {
+		r.usualPatience = defaultPatience
+	}
+	r.patience = r.usualPatience
+	if bound == nil {
+		return
+	}
+	if looser := tightestOf(r.looser, bound.Metric); looser != nil {
+		r.patience = max(r.patience, r.class.limit(looser))
+	}
 }
 
 // size is what a metric is expected to grow with.
@@ -95,7 +132,7 @@ func (r *Race) size(metric Metric) int {
 // work weighs a whole call in output tokens: prefill runs about twenty times faster than decoding.
 func work(promptTokens, outputTokens int) int { return promptTokens/20 + outputTokens }
 
-func (r *Race) seat(o *option) seat { return seat{r.router, o, r.class} }
+func (r *Race) seat(o *option) seat { return seat{router: r.router, option: o, class: r.class} }
 
 func (r *Race) wake() {
 	if r.request.Wake != nil {
@@ -105,19 +142,11 @@ func (r *Race) wake() {
 
 func (r *Race) lastAttemptAt(o *option) *Attempt {
 	for _, a := range slices.Backward(r.attempts) {
-		if a.site == o.site {
+		if a.site == o.site && !a.dismissed {
 			return a
 		}
 	}
 	return nil
-}
-
-// LastResort lets an exhausted race go on with targets that are not admitted.
-// Policy and configured capacity still hold.
-func (r *Race) LastResort() {
-	r.router.lock()
-	defer r.router.unlock()
-	r.lastResort = true
 }
 
 // Close leaves the queue for slots, and gives back a slot that was never used.
@@ -143,7 +172,7 @@ func (r *Race) Next(now time.Time) Step {
 	case r.granted != nil:
 		a := r.granted
 		r.granted = nil
-		return Step{Action: Start, Attempt: a}
+		return Step{Action: Start, Attempt: a, Hedge: a.replaces}
 	}
 	for _, a := range slices.Backward(r.attempts) {
 		if a.waiting != nil {
@@ -164,6 +193,9 @@ func (r *Race) startNext(now time.Time) Step {
 	}
 	standings := r.survey(false, now)
 	chosen := r.best(standings, (*standing).available)
+	if chosen == nil && r.request.Background {
+		return r.exhausted(standings, now)
+	}
 	if step, ok := r.stayPut(standings, chosen, now); ok {
 		return step
 	}
@@ -178,7 +210,11 @@ func (r *Race) startNext(now time.Time) Step {
 		if overflow.capacity == codeCrowded || overflow.capacity == codeQueueing {
 			r.flow.overflowedAt = now
 		}
+		r.noteTurnedAway(standings, overflow, now)
 		return Step{Action: Start, Attempt: r.start(overflow.option, now)}
+	}
+	if again := r.repeatBroken(standings, now); again != nil {
+		return Step{Action: Start, Attempt: again}
 	}
 	if step, ok := r.waitForRoom(standings, now); ok {
 		return step
@@ -189,33 +225,27 @@ func (r *Race) startNext(now time.Time) Step {
 // admit starts an attempt at a target that passed all gates.
 func (r *Race) admit(chosen *standing, standings []standing, now time.Time) *Attempt {
 	seat := r.seat(chosen.option)
+	r.noteTurnedAway(standings, chosen, now)
 	if chosen.trial {
 		seat.lane().onTrial = true
 		a := r.start(chosen.option, now)
 		a.trial = true
 		return a
 	}
+	// Only ordinary traffic earns a target the standing of one that carries the class.
+	if chosen.eased || r.request.Background {
+		return r.start(chosen.option, now)
+	}
 	seat.startCarrying(now)
 	// Overflow, a ramp and a request's own restrictions do not move the class's first choice.
 	moved := !slices.ContainsFunc(standings, func(s standing) bool {
-		return s.rank < chosen.rank && (s.policy != "" || s.fit() || s.readiness == codeRamping || s.readiness == codeStalled)
+		return s.rank < chosen.rank && (s.restricted() || s.fit() || s.readiness == codeRamping || s.readiness == codeStalled)
 	})
 	// Nor does the end of a cooldown, until the target has answered again.
 	q := r.quota(chosen.option)
 	answering := q == nil || !chosen.deployment.servedAt.Before(q.coolsUntil)
 	if moved && answering && len(r.attempts) == 0 && !seat.lane().recovering {
-		seat.noteLeader(now)
+		seat.noteLeader(standings, now)
 	}
 	return r.start(chosen.option, now)
-}
-
-// patience is how long the request may spend before its answer begins.
-func (r *Race) patience() time.Duration {
-	if r.objective != nil {
-		return r.limit
-	}
-	if firstToken := r.class.tightest[FirstToken.index()]; firstToken != nil {
-		return firstToken.Limit
-	}
-	return defaultPatience
 }

@@ -13,7 +13,8 @@ import (
 type Router struct {
 	ledger  *Ledger
 	policy  Policy
-	classes map[string]*class
+	classes []*class
+	named   map[string]*class
 	sites   map[string]*site
 	exact   map[string]*route
 	// prefixed holds the routes of wildcard patterns, longest first.
@@ -22,7 +23,9 @@ type Router struct {
 	windowSize int
 	// standings is reused by each survey.
 	standings []standing
-	releases  []func()
+	// glances numbers the hypothetical races.
+	glances  uint64
+	releases []func()
 }
 
 // class is a Class with what is derived from it.
@@ -43,6 +46,11 @@ func (c *class) limit(o *Objective) time.Duration {
 	return max(o.Limit-c.ClientNetwork, time.Millisecond)
 }
 
+// headline is the objective for which a fallback's tail is forecast, or nil.
+func (c *class) headline() *Objective {
+	return cmp.Or(c.tightest[FirstToken.index()], c.tightest[Total.index()])
+}
+
 // site is a target under this policy.
 type site struct {
 	*Target
@@ -61,8 +69,8 @@ type route struct {
 	// options is ordered by placement: tier, then the local region.
 	options []*option
 	flows   []*flow // by class
-	// projectedAt says when each class's demand was last spread over the options.
-	projectedAt []time.Time
+	// projections spread each class's demand over the options. Hypothetical races write only to sketches.
+	projections, sketches []projection
 }
 
 // option is one target's way to serve a route.
@@ -74,8 +82,8 @@ type option struct {
 	lanes      []*lane // by class
 	// rank is equal for equally placed options.
 	rank int
-	// projected is the number of slots that each class is expected to need here.
-	projected []int
+	// position is its index in the route.
+	position int
 }
 
 // Bind applies a policy. It changes no evidence, so a policy that is bound and
@@ -86,7 +94,7 @@ func (l *Ledger) Bind(policy Policy) *Router {
 	r := &Router{
 		ledger:     l,
 		policy:     policy,
-		classes:    make(map[string]*class),
+		named:      make(map[string]*class),
 		sites:      make(map[string]*site),
 		exact:      make(map[string]*route),
 		windowSize: minWindow,
@@ -116,15 +124,12 @@ func (l *Ledger) Bind(policy Policy) *Router {
 
 func (r *Router) bindClass(index int) {
 	c := &class{Class: &r.policy.Classes[index], index: index, windowSize: minWindow}
-	for i := range c.Objectives {
-		objective := &c.Objectives[i]
-		if tightest := &c.tightest[objective.Metric.index()]; *tightest == nil || objective.Limit < (*tightest).Limit {
-			*tightest = objective
-		}
+	for _, objective := range c.Objectives {
+		c.tightest[objective.Metric.index()] = tightestOf(c.Objectives, objective.Metric)
 		c.windowSize = max(c.windowSize, windowSize(objective.Percentile))
 	}
 	r.windowSize = max(r.windowSize, c.windowSize)
-	r.classes[c.Name] = c
+	r.classes, r.named[c.Name] = append(r.classes, c), c
 }
 
 func (r *Router) bindRoute(pattern string) {
@@ -132,7 +137,7 @@ func (r *Router) bindRoute(pattern string) {
 		return
 	}
 	classes := r.policy.Classes
-	rt := &route{pattern: pattern, projectedAt: make([]time.Time, len(classes))}
+	rt := &route{pattern: pattern, projections: make([]projection, len(classes)), sketches: make([]projection, len(classes))}
 	for _, c := range classes {
 		rt.flows = append(rt.flows, r.ledger.flows.hold(r, flowKey{pattern, c.Name}))
 	}
@@ -142,7 +147,7 @@ func (r *Router) bindRoute(pattern string) {
 			continue
 		}
 		key := deploymentKey{nodeKey{target.Name, target.Address}, model.Pattern, model.Upstream}
-		o := &option{site: r.sites[target.Name], route: rt, model: model, projected: make([]int, len(classes))}
+		o := &option{site: r.sites[target.Name], route: rt, model: model}
 		o.deployment = r.ledger.deployments.hold(r, key)
 		for _, c := range classes {
 			o.lanes = append(o.lanes, r.ledger.lanes.hold(r, laneKey{key, c.Name}))
@@ -152,6 +157,7 @@ func (r *Router) bindRoute(pattern string) {
 	}
 	slices.SortStableFunc(rt.options, comparePlacement)
 	for i, o := range rt.options[1:] {
+		o.position = i + 1
 		if o.rank = rt.options[i].rank; comparePlacement(rt.options[i], o) != 0 {
 			o.rank++
 		}
@@ -207,6 +213,14 @@ func (r *Router) route(model string) *route {
 	return nil
 }
 
+// Pattern gives the configured pattern under which a client's model name is routed.
+func (r *Router) Pattern(model string) (pattern string, ok bool) {
+	if rt := r.route(model); rt != nil {
+		return rt.pattern, true
+	}
+	return "", false
+}
+
 // Close drops the state that no other router holds. Races that have begun still run to their end.
 func (r *Router) Close() {
 	r.lock()
@@ -219,14 +233,19 @@ func (r *Router) Close() {
 
 func (r *Router) lock() { r.ledger.mu.Lock() }
 
-// unlock also delivers the decisions made under the lock.
+// unlock also delivers the news gathered under the lock.
 func (r *Router) unlock() {
-	decisions := r.ledger.outbox
-	r.ledger.outbox = nil
+	decisions, cooldowns := r.ledger.outbox, r.ledger.cooldowns
+	r.ledger.outbox, r.ledger.cooldowns = nil, nil
 	r.ledger.mu.Unlock()
 	if r.policy.OnDecision != nil {
 		for _, decision := range decisions {
 			r.policy.OnDecision(decision)
+		}
+	}
+	if r.policy.OnCooldown != nil {
+		for _, cooldown := range cooldowns {
+			r.policy.OnCooldown(cooldown)
 		}
 	}
 }
@@ -236,6 +255,8 @@ type seat struct {
 	router *Router
 	*option
 	class *class
+	// reduced says that the request is capped or trimmed. Such requests have windows of their own.
+	reduced bool
 }
 
 func (s seat) lane() *lane { return s.lanes[s.class.index] }

@@ -102,7 +102,7 @@ func (r *Router) ReportLink(target string, link Link, now time.Time) int {
 		}
 		for i, f := range o.route.flows {
 			// The requests caught by a stall arrive on top of the new ones.
-			caught := min(r.classes[r.policy.Classes[i].Name].probePatience()/2, longestCatch)
+			caught := min(r.classes[i].probePatience()/2, longestCatch)
 			demand += f.demand(now) + f.attempts.perSecond(now)*caught.Seconds()
 		}
 	}

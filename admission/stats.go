@@ -99,8 +99,8 @@ func (m *meter) perSecond(now time.Time) float64 {
 	return m.weight * math.Exp(-max(now.Sub(m.at), 0).Seconds()/meterMemory.Seconds())
 }
 
-func (m *meter) add(now time.Time) {
-	m.weight, m.at = m.perSecond(now)+1/meterMemory.Seconds(), now
+func (m *meter) add(amount float64, now time.Time) {
+	m.weight, m.at = m.perSecond(now)+amount/meterMemory.Seconds(), now
 }
 
 // within reports whether then is set and less than span before now.

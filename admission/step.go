@@ -22,12 +22,13 @@ const (
 // Shortage says why a race is exhausted.
 type Shortage string
 
-// The shortages. The first four are refusals: no attempt can be made.
+// The shortages. The first five are refusals: no attempt can be made.
 const (
 	UnknownModel    Shortage = "unknown_model"
 	UnsupportedAPI  Shortage = "unsupported_api"
 	PromptTooLong   Shortage = "prompt_too_long"
 	Forbidden       Shortage = "forbidden"
+	AllDrained      Shortage = "all_drained"
 	NoneAdmitted    Shortage = "none_admitted"
 	AllFull         Shortage = "all_full"
 	AllCooling      Shortage = "all_cooling"
@@ -42,10 +43,14 @@ type Step struct {
 	Shortage Shortage
 	// RetryAfter is when the first cooldown ends, with AllCooling.
 	RetryAfter time.Duration
+	// Hedge marks a Start beside, or in place of, a slow attempt.
+	Hedge bool
 }
 
 // exhausted names the reason that no target is left.
 func (r *Race) exhausted(standings []standing, now time.Time) Step {
+	r.excuseFailures(standings)
+	r.noteTurnedAway(standings, nil, now)
 	step := Step{Action: Exhausted, Shortage: AttemptsAllUsed}
 	var eligible, cooling, full, untried int
 	var coolsUntil time.Time
@@ -53,6 +58,8 @@ func (r *Race) exhausted(standings []standing, now time.Time) Step {
 	for i := range standings {
 		s := &standings[i]
 		switch {
+		case s.policy == codeDrained, refusal == AllDrained:
+			refusal = AllDrained
 		case s.policy == codeContext:
 			refusal = PromptTooLong
 		case s.policy != "" && s.policy != codeWrongAPI && refusal == UnsupportedAPI:
@@ -67,7 +74,7 @@ func (r *Race) exhausted(standings []standing, now time.Time) Step {
 			cooling++
 			coolsUntil = earliest(coolsUntil, r.quota(s.option).coolsUntil)
 		case s.tried != nil:
-		case s.capacity.refuses():
+		case s.capacity.refuses(), r.request.Background && s.capacity != "":
 			full++
 		default:
 			untried++

@@ -45,7 +45,11 @@ func (s seat) carrying(now time.Time) bool { return within(s.lane().carriedAt, n
 // or from probes plus what the class costs beyond a probe. It is false without proof.
 func (s seat) estimate(objective *Objective, now time.Time) (e estimate, proven bool) {
 	metric, lane := objective.Metric.index(), s.lane()
-	if live := &lane.windows[metric]; live.proves(now, liveMemory) {
+	live := &lane.windows[metric]
+	if s.reduced && lane.reducedWindows[metric].proves(now, liveMemory) {
+		live = &lane.reducedWindows[metric]
+	}
+	if live.proves(now, liveMemory) {
 		if e, proven = live.estimate(objective.Percentile), true; e.samples >= ampleSamples {
 			return e, true
 		}
@@ -114,21 +118,25 @@ func (m move) total() time.Duration { return m.bound() + m.connection + m.coldPr
 
 // predictMove estimates the time that governs this race at a target.
 func (r *Race) predictMove(o *option, now time.Time) move {
-	s, d := r.seat(o), o.deployment
+	return r.predictFor(r.seat(o), r.objective, now)
+}
+
+func (r *Race) predictFor(s seat, objective *Objective, now time.Time) move {
+	o, d := s.option, s.deployment
 	m := move{connection: o.node.connectionTax()}
 	if o.cold(now) {
 		m.coldModel = o.ColdStart
 	}
-	if r.objective == nil {
+	if objective == nil {
 		return m
 	}
-	if m.estimate, m.proven = s.estimate(r.objective, now); !m.proven {
+	if m.estimate, m.proven = s.estimate(objective, now); !m.proven {
 		// A guess serves to time a backup, though never to refuse a target.
-		if m.tail = r.limit / 2; r.objective.Metric == FirstToken && d.firstToken.known() {
+		if m.tail = r.limit / 2; objective.Metric == FirstToken && d.firstToken.known() {
 			m.tail = min(2*d.firstToken.at(0), max(m.tail, min(s.slowestProbe(), r.limit*3/4)))
 		}
 	}
-	if size := r.request.PromptTokens; r.objective.Metric == FirstToken && !d.conversations.has(r.request.Conversation) {
+	if size := r.request.PromptTokens; objective.Metric == FirstToken && !d.conversations.has(r.request.Conversation) {
 		// The tail already holds the prefill of the class's usual prompt.
 		sized := d.firstToken.at(size)
 		if !d.firstToken.covers(size) {
@@ -214,7 +222,7 @@ func (s seat) learnCost(metric Metric) {
 // startCarrying notes the forecast on which a fallback takes on a class.
 func (s seat) startCarrying(now time.Time) {
 	lane := s.lane()
-	if objective := s.class.tightest[FirstToken.index()]; objective != nil && s.rank > 0 && !s.carrying(now) {
+	if objective := s.class.headline(); objective != nil && s.rank > 0 && !s.carrying(now) {
 		e, proven := s.estimate(objective, now)
 		lane.forecast.pending, lane.forecast.predicted, lane.forecast.seen = proven, e.tail, 0
 	}
@@ -222,16 +230,19 @@ func (s seat) startCarrying(now time.Time) {
 }
 
 // checkForecast compares the real tail with the forecast, once there is enough of it.
-func (s seat) checkForecast(now time.Time) {
-	f, window := &s.lane().forecast, &s.lane().windows[FirstToken.index()]
-	objective := s.class.tightest[FirstToken.index()]
-	if f.seen++; !f.pending || f.seen < ampleSamples || objective == nil || window.samples() < minSamples {
+func (s seat) checkForecast(metric Metric, now time.Time) {
+	objective := s.class.headline()
+	if objective == nil || objective.Metric != metric || s.reduced {
+		return
+	}
+	f, window := &s.lane().forecast, &s.lane().windows[metric.index()]
+	if f.seen++; !f.pending || f.seen < ampleSamples || window.samples() < minSamples {
 		return
 	}
 	measured := window.estimate(objective.Percentile).tail
 	f.pending, f.shortfall, f.checkedAt = false, max(measured-f.predicted, f.margin(now)/2), now
 	s.decide(Decision{
-		Kind: "checked", Predicted: f.predicted, Measured: measured,
+		Kind: "checked", Predicted: f.predicted, Measured: measured, Threshold: s.class.limit(objective), Objective: objective.String(),
 		Reason: fmt.Sprintf("%s was predicted at %s and measures %s", objective.name(), round(f.predicted), round(measured)),
 	}, now)
 }

@@ -98,6 +98,23 @@ func (t *tally) observe(bad bool, rule leaveRule, now time.Time) (excess, bool) 
 	return excess{}, false
 }
 
+// retract takes back one recent bad observation.
+func (t *tally) retract() {
+	t.streak = max(0, t.streak-1)
+	for i := range t.periods {
+		p := &t.periods[i][1]
+		if p.bad == 0 {
+			p = &t.periods[i][0]
+		}
+		if p.bad == 0 {
+			continue
+		}
+		if p.count, p.bad = p.count-1, p.bad-1; p.bad == 0 {
+			p.firstBad = time.Time{}
+		}
+	}
+}
+
 func (t *tally) sum(horizon int) period {
 	previous, open := t.periods[horizon][0], t.periods[horizon][1]
 	return period{count: previous.count + open.count, bad: previous.bad + open.bad, firstBad: earliest(previous.firstBad, open.firstBad)}

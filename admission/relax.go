@@ -1,0 +1,66 @@
+package admission
+
+import (
+	"slices"
+	"time"
+)
+
+// Relax lets an exhausted race go on, admitting against looser objectives. Each
+// replaces the class's own for its metric; one for a metric that the class does
+// not bound is ignored. Evidence is still judged against the class's own.
+func (r *Race) Relax(objectives []Objective) {
+	r.router.lock()
+	defer r.router.unlock()
+	if r.route == nil || r.request.Background {
+		return
+	}
+	if r.looser == nil {
+		r.looser = slices.Clone(r.class.Objectives)
+	}
+	r.looser = slices.DeleteFunc(r.looser, func(own Objective) bool { return tightestOf(objectives, own.Metric) != nil })
+	for _, objective := range objectives {
+		if r.class.tightest[objective.Metric.index()] != nil {
+			r.looser = append(r.looser, objective)
+		}
+	}
+	r.setLimits()
+}
+
+// Reduce says that later attempts are capped or trimmed to this size.
+func (r *Race) Reduce(promptTokens, maxOutput int) {
+	r.router.lock()
+	defer r.router.unlock()
+	if promptTokens < r.request.PromptTokens {
+		r.tooSmallWindow = 0
+	}
+	r.request.Reduced, r.request.PromptTokens, r.request.MaxOutput = true, promptTokens, maxOutput
+	if r.route != nil {
+		r.setLimits()
+	}
+}
+
+// LastResort lets an exhausted race go on with targets that are not admitted.
+// Policy and configured capacity still hold.
+func (r *Race) LastResort() {
+	r.router.lock()
+	defer r.router.unlock()
+	r.lastResort = !r.request.Background
+}
+
+// ease lifts the refusals for slowness that the looser objectives do not share.
+func (r *Race) ease(s *standing, now time.Time) {
+	seat := r.seat(s.option)
+	seat.reduced = r.request.Reduced
+	if s.tail == codeLate || s.tail == codeTooSlow {
+		verdict := seat.judgeTail(r.looser, 1, now)
+		// Attempts that never answer leave no samples.
+		silent := s.deployment.stalled() && s.deployment.longestWait(now) > r.patience
+		if verdict.objective == nil || verdict.code != "" || silent {
+			return
+		}
+		s.tail, s.eased, s.proven, s.slack = "", true, verdict.proven, verdict.slack
+	}
+	if s.failover != "" && !r.moveTooSlow(s, seat, tightestOf(r.looser, r.objective.Metric), r.patience, now) {
+		s.failover, s.eased = "", true
+	}
+}
