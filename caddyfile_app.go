@@ -46,10 +46,17 @@ func parseApp(o *config.Options, s statement, at place) error {
 	return parseBlock(s, at, []blockOption{
 		{usage: "target NAME URL", field: "targets", repeats: true, nests: true, private: true, parse: addTarget(&o.Targets)},
 		{usage: "class NAME", field: "classes", repeats: true, nests: true, parse: addClass(&o.Classes)},
+		{usage: "tenant NAME", field: "tenants", repeats: true, nests: true, private: true, parse: addTenant(&o.Tenants)},
 		{usage: "local_region REGION", parse: setText(&o.LocalRegion)},
 		probeOption(&o.Probe),
 		hysteresisOption(&o.Hysteresis),
 		{usage: "max_body SIZE", parse: setText(&o.MaxBody)},
+		{usage: "max_memory SIZE", parse: setText(&o.MaxMemory)},
+		{usage: "client_key_header NAME", private: true, parse: setText(&o.ClientKeyHeader)},
+		storeOption(&o.Store),
+		jobsOption(&o.Jobs),
+		{usage: "pin_ttl DURATION", parse: setText(&o.PinTTL)},
+		{usage: "fault_injection", parse: setFlag(&o.FaultInjection)},
 	})
 }
 
@@ -100,9 +107,20 @@ func parseClass(s statement, at place) (config.Class, error) {
 		{usage: "max_attempts N", parse: setOptionalInt(&c.MaxAttempts)},
 		{usage: "stall_timeout DURATION", parse: setText(&c.StallTimeout)},
 		{usage: "timeout DURATION", parse: setText(&c.Timeout)},
+		{usage: "midstream error|hold|resume [SIZE]", parse: setMidstream(&c)},
+		degradeOption(&c.Degrade),
 		hysteresisOption(&c.Hysteresis),
 	})
 	return c, err
+}
+
+func setMidstream(c *config.Class) func(statement, place) error {
+	return func(s statement, at place) error {
+		if len(s.args) > 1 {
+			c.HoldLimit = config.Size(s.args[1])
+		}
+		return setText(&c.Midstream)(s, at)
+	}
 }
 
 func setTransition(field **config.Transition) func(statement, place) error {

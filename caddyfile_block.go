@@ -97,6 +97,8 @@ func (o blockOption) checkShape(s statement) error {
 		return s.errorf("%s has a block on one line; end the line with {, and give each option and the } a line of its own", s.name)
 	case len(s.args) < least:
 		return s.errorf("%s lacks an argument; write: %s", s.name, o.usage)
+	case len(s.args) > most && most == 0 && !o.nests:
+		return s.errorf("%s takes no arguments; write it alone, or remove the line", s.name)
 	case len(s.args) > most && most == 0:
 		return s.errorf("%s takes no arguments; put its options in a block, one to a line", s.name)
 	case len(s.args) > most && o.private:
@@ -186,6 +188,13 @@ func setText[T ~string](field *T) func(statement, place) error {
 			return s.errorf("%s is empty; give it a value, or remove the line", s.name)
 		}
 		*field = T(s.args[0])
+		return nil
+	}
+}
+
+func setFlag(field *bool) func(statement, place) error {
+	return func(statement, place) error {
+		*field = true
 		return nil
 	}
 }

@@ -51,13 +51,14 @@ func newRouteParser(h httpcaddyfile.Helper) (*routeParser, error) {
 	return p, nil
 }
 
-// parse reads a block of classify, require, pass and any further options, and checks the route against the app.
+// parse reads a block of classify, require, pass, tenant_from and any further options, and checks the route against the app.
 func (p *routeParser) parse(s statement, further ...blockOption) error {
 	lines := make(config.Lines)
 	options := append([]blockOption{
 		{usage: classifyUsage, repeats: true, parse: p.addClassify},
 		{usage: requireUsage, repeats: true, parse: p.addRequire},
 		{usage: "pass PATH...", repeats: true, parse: appendWords(&p.route.Pass)},
+		{usage: "tenant_from PLACEHOLDER", parse: setText(&p.route.TenantFrom)},
 	}, further...)
 	if err := parseBlock(s, place{lines: lines}, options); err != nil {
 		return err

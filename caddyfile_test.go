@@ -14,6 +14,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
+	"github.com/tidwall/gjson"
 
 	_ "github.com/caddyllmfailover/caddy-llm-failover"
 )
@@ -179,4 +180,24 @@ func TestExamplesValidate(t *testing.T) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestReplyTextIsLiteral(t *testing.T) {
+	for written, want := range map[string]string{
+		`"{host} {env.HOME} {llm.model}"`: "{host} {env.HOME} {llm.model}",
+		"`{\"busy\": true}`":              `{"busy": true}`,
+		`"}"`:                             "}",
+		`"{ busy"`:                        "{ busy",
+		"\"one\ntwo\"":                    "one\ntwo",
+		"<<TEXT\n\t\tBusy {path}\n\n\t\t  # }\n\t\tTEXT": "Busy {path}\n\n  # }",
+	} {
+		text := "{\nllm_failover {\ntarget a http://127.0.0.1/v1 {\nmodel m\n}\nclass default {\ndegrade {\nreply " + written + "\nreject\n}\n}\n}\n}\n"
+		for _, saved := range []string{text, strings.ReplaceAll(text, "\n", "\r\n")} {
+			adapted, err := adaptCaddyfile(saved)
+			got := gjson.GetBytes(adapted, "apps.llm_failover.classes.default.degrade.steps")
+			if err != nil || got.Get("0.reply").Str != want || !got.Get("1.reject").Bool() {
+				t.Errorf("%q gave %s, %v", saved, got, err)
+			}
+		}
+	}
 }

@@ -183,17 +183,17 @@ func (c checker) share(text Share, fallback float64) float64 {
 	return value
 }
 
-// A body is held in memory, and no request fits in less than minSize.
-const minSize, maxSize = 64, 1 << 30
+// No request fits in less than minSize. One body is held in memory whole, and a total covers many.
+const minSize, maxBodySize, maxTotalSize = 64, 1 << 30, 1 << 40
 
-func (c checker) size(text Size, fallback int64) int64 {
+func (c checker) size(text Size, fallback int64, most uint64) int64 {
 	if text == "" {
 		return fallback
 	}
 	// The parser drops commas, which would read 1,5MB as 15MB.
 	bytes, err := humanize.ParseBytes(string(text))
-	if err != nil || strings.Contains(string(text), ",") || bytes < minSize || bytes > maxSize {
-		c.failf("%s is %q; use a size from 64B to 1GiB, such as 32MiB", c.field, text)
+	if err != nil || strings.Contains(string(text), ",") || bytes < minSize || bytes > most {
+		c.failf("%s is %q; use a size from 64B to %s, such as 32MiB", c.field, text, strings.Replace(humanize.IBytes(most), ".0 ", "", 1))
 		return fallback
 	}
 	return int64(bytes)

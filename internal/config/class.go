@@ -13,6 +13,7 @@ const (
 	defaultMaxAttempts  = 3
 	defaultStallTimeout = 5 * time.Minute
 	defaultTimeout      = 30 * time.Minute
+	defaultHoldLimit    = 8 << 20
 
 	maxTransitionFactor = 100
 )
@@ -22,7 +23,8 @@ var (
 	defaultHysteresis = admission.Hysteresis{Enter: 3, Recover: 5, RecoverBelow: 0.8, Dwell: 30 * time.Second, Ramp: time.Minute}
 )
 
-func (k Class) resolve(c checker, name string, hysteresis admission.Hysteresis) (admission.Class, ClassRules) {
+// resolve needs the targets to be resolved.
+func (k Class) resolve(c checker, name string, hysteresis admission.Hysteresis, app *Resolved) (admission.Class, ClassRules) {
 	class := admission.Class{
 		Name: name,
 		Objectives: slices.Concat(
@@ -53,13 +55,30 @@ func (k Class) resolve(c checker, name string, hysteresis admission.Hysteresis) 
 			at.failf("transition's factor is %g; use a number from 1 to %d, such as 1.5", t.Factor, maxTransitionFactor)
 		}
 	}
+	midstream := choose(c.at("midstream"), k.Midstream, MidstreamError, MidstreamHold, MidstreamResume)
 	return class, ClassRules{
 		CrossRegion:  choose(c.at("cross_region"), k.CrossRegion, CrossRegionAllow, CrossRegionOptIn, CrossRegionDeny),
 		StallTimeout: c.at("stall_timeout").positiveDuration(k.StallTimeout, defaultStallTimeout),
 		Timeout:      c.at("timeout").positiveDuration(k.Timeout, defaultTimeout),
-		Midstream:    MidstreamError,
+		Ladder:       k.Degrade.resolve(c.at("degrade"), class, app),
+		Midstream:    midstream,
+		HoldLimit:    c.at("midstream").called("the hold limit").holdLimit(k.HoldLimit, midstream, app.MaxMemory),
 		Admission:    class,
 	}
+}
+
+func (c checker) holdLimit(written Size, midstream Midstream, maxMemory int64) int64 {
+	if midstream != MidstreamHold {
+		if written != "" {
+			c.failf("midstream is %s, which holds nothing back; remove the hold limit %s, or use hold", midstream, written)
+		}
+		return 0
+	}
+	limit := c.size(written, min(defaultHoldLimit, maxMemory), maxBodySize)
+	if limit > maxMemory {
+		c.failf("the hold limit is %s, which is more than max_memory; lower it, or raise max_memory", written)
+	}
+	return limit
 }
 
 // choose is checker.oneOf for a named type. The first choice is the default.

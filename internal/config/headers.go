@@ -19,6 +19,31 @@ var managedHeaders = []string{
 	"Keep-Alive", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
+// SDKKeyHeaders are the request headers in which the SDKs send a key.
+var SDKKeyHeaders = []string{authorization, "X-Api-Key", "Api-Key"}
+
+// ForwardedHeaders lists the client's headers that go on to a target. Keys, cookies and addresses never do.
+var ForwardedHeaders = []string{
+	"Accept", "User-Agent", "Cache-Control", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate",
+}
+
+// readHeaders are those of a request that already mean something to the proxy.
+var readHeaders = []string{"Host", "Content-Type", "X-Failover", "Prefer", "Idempotency-Key"}
+
+func (c checker) clientKeyHeader(written string) string {
+	if written == "" {
+		return ""
+	}
+	name := c.headerName(written)
+	switch {
+	case slices.Contains(ForwardedHeaders, name):
+		c.failf("client_key_header is %s, which is forwarded to targets; use a header for tenants' keys alone, such as X-Tenant-Key", name)
+	case slices.Contains(readHeaders, name):
+		c.failf("client_key_header is %s, which has another use; use a header for tenants' keys alone, such as X-Tenant-Key", name)
+	}
+	return name
+}
+
 // headerName returns the canonical name. An invalid one is not shown, as it may be a whole "Name: key" line.
 func (c checker) headerName(name string) string {
 	canonical := http.CanonicalHeaderKey(name)
@@ -46,13 +71,13 @@ func (c checker) apiKey(written, authHeader string) *Secret {
 	switch {
 	case written == "":
 		return nil
-	case strings.EqualFold(written, "passthrough"):
-		c.failf("api_key passthrough is not supported; give the target's own key, such as {env.NAME}")
-	case authHeader == authorization && strings.HasPrefix(strings.ToLower(written), "bearer "):
+	case authHeader == authorization && hasBearerPrefix(written):
 		c.failf(`api_key starts with "Bearer", which the proxy adds; give only the key`)
 	}
 	return c.secret(written)
 }
+
+func hasBearerPrefix(key string) bool { return strings.HasPrefix(strings.ToLower(key), "bearer ") }
 
 // secret returns an empty secret after a mistake, and when the environment must not be read.
 func (c checker) secret(written string) *Secret {
@@ -72,7 +97,7 @@ func (c checker) secret(written string) *Secret {
 	return new(Secret)
 }
 
-// headers needs the endpoint's Key and AuthHeader to be set.
+// headers needs the endpoint's Key, Passthrough and AuthHeader to be set.
 func (c checker) headers(written map[string]string, endpoint *Endpoint) []Header {
 	var resolved []Header
 	for _, key := range sortedKeys(written) {
@@ -81,7 +106,7 @@ func (c checker) headers(written map[string]string, endpoint *Endpoint) []Header
 		if slices.ContainsFunc(resolved, func(earlier Header) bool { return earlier.Name == name }) {
 			at.failf("header %s is set twice; remove one", name)
 		}
-		if endpoint.Key != nil && name == endpoint.AuthHeader {
+		if (endpoint.Key != nil || endpoint.Passthrough) && name == endpoint.AuthHeader {
 			at.failf("header %s is where api_key goes; remove one of them, or change auth", name)
 		}
 		resolved = append(resolved, Header{Name: name, Value: at.called("header " + name).secret(written[key])})

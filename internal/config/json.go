@@ -52,6 +52,8 @@ type (
 	Targets map[string]Target
 	// Classes holds classes by name.
 	Classes map[string]Class
+	// Tenants holds tenants by name.
+	Tenants map[string]TenantOptions
 )
 
 // UnmarshalJSON refuses unknown fields, and names the target at fault.
@@ -66,7 +68,13 @@ func (c *Classes) UnmarshalJSON(data []byte) (err error) {
 	return err
 }
 
-func decodeNamed[T Target | Class](data []byte, kind string) (map[string]T, error) {
+// UnmarshalJSON refuses unknown fields, and names the tenant at fault.
+func (t *Tenants) UnmarshalJSON(data []byte) (err error) {
+	*t, err = decodeNamed[TenantOptions](data, "tenant")
+	return err
+}
+
+func decodeNamed[T Target | Class | TenantOptions](data []byte, kind string) (map[string]T, error) {
 	var raw map[string]json.RawMessage
 	if json.Unmarshal(data, &raw) != nil {
 		return nil, fmt.Errorf(`each %s goes under its name in an object; write {"NAME": {...}}`, kind)

@@ -17,6 +17,41 @@ type Options struct {
 	// The kinds of traffic, by name. The class "default" always exists; unless
 	// it is given an objective, it has a ttft p95 of 10s.
 	Classes Classes `json:"classes,omitempty"`
+	// The callers, by name. Once any has a key, a request without a valid one gets 401.
+	Tenants Tenants `json:"tenants,omitempty"`
+	// The request header that carries a tenant's key. Default: those that the SDKs
+	// use, which are Authorization, X-Api-Key and Api-Key.
+	ClientKeyHeader string `json:"client_key_header,omitempty"`
+	// Where jobs, pins and drains are kept. Default: the file llm_failover/store.db in Caddy's data directory.
+	Store *StoreOptions `json:"store,omitempty"`
+	// The limits on async jobs.
+	Jobs *JobOptions `json:"jobs,omitempty"`
+	// How long provider-bound state stays pinned to the target that issued it. Default: 720h.
+	PinTTL Duration `json:"pin_ttl,omitempty"`
+	// The most memory for buffered bodies, held answers and waiting requests
+	// together; at least max_body. Default: 1GiB, or twice max_body if that is more.
+	MaxMemory Size `json:"max_memory,omitempty"`
+	// Lets the admin API inject faults into real targets, for rehearsals. Default: false.
+	FaultInjection bool `json:"fault_injection,omitempty"`
+}
+
+// TenantOptions is one caller and what it may do.
+type TenantOptions struct {
+	// The keys that name this tenant, with the same placeholders as a target's
+	// api_key. A tenant without one can be named only by a route's tenant_from.
+	Keys []string `json:"keys,omitempty"`
+	// Restrictions on the targets. All of them apply.
+	Require []Requirement `json:"require,omitempty"`
+	// The classes that it may use. Default: all.
+	Classes []string `json:"classes,omitempty"`
+	// The models that it may ask for: names, or prefixes followed by "*". Default: all.
+	Models []string `json:"models,omitempty"`
+}
+
+// Requirement allows only targets whose label, or "region", has one of the values.
+type Requirement struct {
+	Key    string   `json:"key"`
+	Values []string `json:"values"`
 }
 
 // Probe sets the small real inferences that test a target.
@@ -51,8 +86,8 @@ type Target struct {
 	URL string `json:"url"`
 	// Where the target stands. Default: the local region.
 	Region string `json:"region,omitempty"`
-	// A preset for apis, auth, cap_field and cold_start: anthropic, azure, generic,
-	// groq, llamacpp, ollama, openai, openrouter, sglang, tgi or vllm. Default: generic.
+	// A preset for apis, auth, cap_field, cold_start and resume: anthropic, azure,
+	// generic, groq, llamacpp, ollama, openai, openrouter, sglang, tgi or vllm. Default: generic.
 	Provider string `json:"provider,omitempty"`
 	// The APIs spoken, among chat, completions, responses, embeddings and
 	// messages. The first is probed until traffic shows another.
@@ -63,8 +98,13 @@ type Target struct {
 	CapField string `json:"cap_field,omitempty"`
 	// How long an idle model may take to load; 0s means that it is always loaded.
 	ColdStart Duration `json:"cold_start,omitempty"`
+	// How the target continues a broken answer: "continue_final_message", "prefill" or "off".
+	Resume string `json:"resume,omitempty"`
+	// A name shared by targets that accept each other's provider-bound state. Default: none.
+	StateGroup string `json:"state_group,omitempty"`
 	// The target's key. Prefer {env.NAME} or {file.PATH}: a literal key shows in
-	// the admin API. A file is reread on each use, so it can be rotated.
+	// the admin API. A file is reread while in use, so it can be rotated.
+	// "passthrough" sends the caller's own key, and turns off probes.
 	APIKey string `json:"api_key,omitempty"`
 	// Extra request headers. Values take the same placeholders as api_key.
 	Headers map[string]string `json:"headers,omitempty"`
@@ -83,7 +123,7 @@ type Target struct {
 	Metrics string `json:"metrics,omitempty"`
 	// URLs that must answer 2xx for the target to be used.
 	DependsOn []string `json:"depends_on,omitempty"`
-	// Facts that a route's require rules can ask for.
+	// Facts that require rules can ask for.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Overrides the app's probe settings, field by field.
 	Probe *Probe `json:"probe,omitempty"`
@@ -140,6 +180,13 @@ type Class struct {
 	StallTimeout Duration `json:"stall_timeout,omitempty"`
 	// The longest that a request may take. Default: 30m.
 	Timeout Duration `json:"timeout,omitempty"`
+	// What follows when an answer breaks after its first token: "error", "hold" (keeps
+	// it back until complete) or "resume" (continues it elsewhere). Default: "error".
+	Midstream string `json:"midstream,omitempty"`
+	// The most of one answer that "hold" keeps back. Default: 8MiB.
+	HoldLimit Size `json:"hold_limit,omitempty"`
+	// The service given when no target can meet the objectives. Default: none.
+	Degrade *Degrade `json:"degrade,omitempty"`
 	// Overrides the app's hysteresis, field by field.
 	Hysteresis *Hysteresis `json:"hysteresis,omitempty"`
 }

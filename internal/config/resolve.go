@@ -1,17 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"maps"
-	"path/filepath"
 	"slices"
-	"time"
-
-	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
-const defaultMaxBody = 32 << 20
+const defaultMaxBody, defaultMaxMemory = 32 << 20, 1 << 30
 
 // Resolve checks the options and applies defaults and presets. It reads the
 // environment and key files, and leaves the options as they are.
@@ -29,16 +26,24 @@ func (o *Options) Outline() (*Resolved, error) { return o.resolve(newChecker(fal
 
 func (o *Options) resolve(c checker) (*Resolved, error) {
 	r := &Resolved{
-		Policy:    admission.Policy{LocalRegion: c.at("local_region").optionalName(o.LocalRegion)},
-		MaxBody:   c.at("max_body").size(o.MaxBody, defaultMaxBody),
-		Endpoints: make(map[string]*Endpoint),
-		Classes:   make(map[string]ClassRules),
+		Policy:         admission.Policy{LocalRegion: c.at("local_region").optionalName(o.LocalRegion)},
+		MaxBody:        c.at("max_body").size(o.MaxBody, defaultMaxBody, maxBodySize),
+		Endpoints:      make(map[string]*Endpoint),
+		Classes:        make(map[string]ClassRules),
+		Tenants:        make(map[string]*Tenant),
+		Store:          o.Store.resolve(c.at("store")),
+		Jobs:           o.Jobs.resolve(c.at("jobs")),
+		PinTTL:         c.at("pin_ttl").positiveDuration(o.PinTTL, defaultPinTTL),
+		FaultInjection: o.FaultInjection,
 	}
-	r.Store = Store{File: filepath.Join(caddy.AppDataDir(), "llm_failover", "store.db")}
-	r.Jobs = Jobs{MaxCount: 10_000, MaxBytes: 1 << 30, Keep: 24 * time.Hour, Workers: 16}
-	r.PinTTL, r.MaxMemory = 720*time.Hour, max(1<<30, 2*r.MaxBody)
+	r.MaxMemory = c.at("max_memory").size(o.MaxMemory, max(defaultMaxMemory, 2*r.MaxBody), maxTotalSize)
+	if r.MaxMemory < r.MaxBody {
+		c.at("max_memory").failf("max_memory is %s, which cannot hold one request of max_body %s; raise it, or lower max_body",
+			o.MaxMemory, cmp.Or(o.MaxBody, "32MiB"))
+	}
 	o.resolveTargets(c, r)
 	o.resolveClasses(c, r)
+	o.resolveTenants(c, r)
 	if c.err != nil {
 		return nil, c.err
 	}
@@ -71,7 +76,7 @@ func (o *Options) resolveClasses(c checker, r *Resolved) {
 	for _, name := range sortedKeys(classes) {
 		at := c.at("classes").key(name)
 		at.called("a class's name").name(name)
-		class, rules := classes[name].resolve(at.about("class", name), name, hysteresis)
+		class, rules := classes[name].resolve(at.about("class", name), name, hysteresis, r)
 		r.Policy.Classes = append(r.Policy.Classes, class)
 		r.Classes[name] = rules
 	}

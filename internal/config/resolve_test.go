@@ -192,14 +192,14 @@ func TestJSONMistakes(t *testing.T) {
 		`{}`:                                        "there are no targets",
 		`{"targets":[{"name":"a"}]}`:                "each target goes under its name",
 		`{"targets":{"a":null}}`:                    `target a: the URL is ""`,
-		app(`,"state_group":"x"`, ""):               `target a: json: unknown field "state_group"`,
+		app(`,"state_grop":"x"`, ""):                `target a: json: unknown field "state_grop"`,
 		app(`,"weight":"2"`, ""):                    "target a: json: cannot unmarshal string",
 		app(`,"headers":{"x-a":"1","X-A":"2"}`, ""): "target a: header X-A is set twice",
 		app(`,"api_key":"SECRET\r\nX: 1"`, ""):      "target a: api_key has a line break",
 		app(`,"api_key":"{env.SECRET"`, ""):         "target a: api_key has a placeholder that does not work",
 		app("", `,"max_body":-1`):                   `max_body is "-1"`,
 		app("", `,"max_body":"1,5MB"`):              `max_body is "1,5MB"`,
-		withClass(`"degrade":{}`):                   `class chat: json: unknown field "degrade"`,
+		withClass(`"degrade":{"reject":true}`):      `class chat: json: unknown field "reject"`,
 		withClass(`"ttft":{"p95":800}`):             "class chat: ttft p95 is 800, which has no unit",
 		withClass(`"ttft":{"p95":null}`):            `class chat: ttft p95 is ""`,
 		withClass(`"ttft":{"pNaN":"1s"}`):           `class chat: ttft percentile is "pNaN"`,
@@ -226,4 +226,24 @@ func TestEmptyListIsNotTakenForTheDefault(t *testing.T) {
 func TestResolvedListsAreNotShared(t *testing.T) {
 	slices.Reverse(mustResolve(t, app("", "")).Policy.Targets[0].Models[0].APIs)
 	equal(t, "first API", mustResolve(t, app("", "")).Policy.Targets[0].Models[0].APIs[0], "chat")
+}
+
+func TestResume(t *testing.T) {
+	for members, want := range map[string]string{
+		`,"provider":"vllm"`:                ResumeContinue,
+		`,"provider":"sglang"`:              ResumeContinue,
+		`,"provider":"llamacpp"`:            ResumePrefill,
+		`,"provider":"openai"`:              "",
+		`,"provider":"vllm","resume":"off"`: "",
+		`,"resume":"prefill"`:               ResumePrefill,
+	} {
+		equal(t, members, mustResolve(t, app(members, "")).Endpoints["a"].Resume, want)
+	}
+}
+
+func TestPassthroughTarget(t *testing.T) {
+	r := mustResolve(t, app(`,"api_key":"Passthrough","state_group":"g"`, `,"probe":{"interval":"1s"}`))
+	e := r.Endpoints["a"]
+	equal(t, "endpoint", fmt.Sprint(e.Passthrough, e.Key == nil, " ", e.StateGroup), "true true g")
+	equal(t, "probe interval", r.Policy.Targets[0].ProbeInterval, 0)
 }

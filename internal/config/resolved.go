@@ -35,7 +35,8 @@ type Resolved struct {
 	MaxMemory      int64
 	FaultInjection bool
 
-	keys keyring
+	// keyring is nil when no tenant has a key.
+	keyring *keyring
 }
 
 // Store says where jobs, pins and drains are kept. Either File or RedisURL is set.

@@ -26,7 +26,24 @@ func (r *Route) Check(app *Resolved) error {
 	for i, route := range r.Pass {
 		c.at("pass").index(i).passPath(route, r.Pass[:i])
 	}
+	if r.TenantFrom != "" {
+		c.at("tenant_from").tenantFrom(r.TenantFrom, app)
+	}
 	return c.err
+}
+
+var anyPlaceholder = regexp.MustCompile(`\{[^{}\s]+\}`)
+
+func (c checker) tenantFrom(written string, app *Resolved) {
+	switch {
+	case ownPlaceholder.MatchString(written):
+		c.failf("tenant_from has %s, which has no value until the tenant is known; use one such as {http.auth.user.id}",
+			ownPlaceholder.FindString(written))
+	case !anyPlaceholder.MatchString(written):
+		c.failf("tenant_from is %q; use a placeholder that gives the tenant's name, such as {http.auth.user.id}", written)
+	case len(app.Tenants) == 0:
+		c.failf("tenant_from has no tenants to name; add each as a tenant in the global llm_failover block")
+	}
 }
 
 func (c checker) classifyRule(rule ClassifyRule, before []ClassifyRule, app *Resolved) {
@@ -47,7 +64,11 @@ func (c checker) classifyRule(rule ClassifyRule, before []ClassifyRule, app *Res
 var (
 	ownPlaceholder = regexp.MustCompile(`\{llm\.[\w.-]*\}`)
 	// requestPlaceholders have values once the body is read.
-	requestPlaceholders = []string{"{llm.model}", "{llm.api}", "{llm.stream}", "{llm.tools}", "{llm.prompt_tokens}"}
+	requestPlaceholders = []string{"{llm.model}", "{llm.api}", "{llm.stream}", "{llm.tools}", "{llm.prompt_tokens}", "{llm.tenant}"}
+	// answerPlaceholders have values only once the request has been routed.
+	answerPlaceholders = []string{
+		"{llm.target}", "{llm.region}", "{llm.attempts}", "{llm.degraded}", "{llm.request_id}", "{llm.ttft_ms}", "{llm.outcome}",
+	}
 )
 
 // Placeholders lists the {llm.*} placeholders that matchers use.
@@ -64,7 +85,9 @@ func Placeholders(sets caddyhttp.RawMatcherSets) []string {
 // placeholders refuses one that would be empty, since its rule would silently never apply.
 func (c checker) placeholders(sets caddyhttp.RawMatcherSets, known []string) {
 	for _, used := range Placeholders(sets) {
-		if !slices.Contains(known, used) {
+		if slices.Contains(answerPlaceholders, used) {
+			c.failf("%s has a matcher with %s, which is set only after routing; use one of: %s", c.field, used, strings.Join(known, ", "))
+		} else if !slices.Contains(known, used) {
 			c.failf("%s has a matcher with %s, which has no value there; use one of: %s", c.field, used, strings.Join(known, ", "))
 		}
 	}
@@ -76,19 +99,23 @@ func matchesAll(sets caddyhttp.RawMatcherSets) bool {
 
 func (c checker) requireRule(rule RequireRule, app *Resolved) {
 	c.placeholders(rule.MatchRaw, append([]string{"{llm.class}"}, requestPlaceholders...))
-	known := app.labelValues(rule.Key)
+	c.requirement(rule.Key, rule.Values, app)
+}
+
+func (c checker) requirement(key string, values []string, app *Resolved) {
+	known := app.labelValues(key)
 	switch {
-	case len(known) == 0 && rule.Key == regionKey:
+	case len(known) == 0 && key == regionKey:
 		c.failf("require asks for a region, but no target has one; set region on the targets")
 	case len(known) == 0:
 		c.failf("require asks for the label %q, which no target has; add it to a target, or use one of: %s",
-			rule.Key, strings.Join(app.labelKeys(), ", "))
-	case len(rule.Values) == 0:
-		c.failf("require %s has no values; list some of: %s", rule.Key, strings.Join(known, ", "))
+			key, strings.Join(app.labelKeys(), ", "))
+	case len(values) == 0:
+		c.failf("require %s has no values; list some of: %s", key, strings.Join(known, ", "))
 	}
-	for _, value := range rule.Values {
+	for _, value := range values {
 		if !slices.Contains(known, value) {
-			c.failf("require asks for %s %q, which no target has; use some of: %s", rule.Key, value, strings.Join(known, ", "))
+			c.failf("require asks for %s %q, which no target has; use some of: %s", key, value, strings.Join(known, ", "))
 		}
 	}
 }

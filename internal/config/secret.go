@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -62,6 +63,10 @@ func (s *Secret) Value() string {
 		value += p.current()
 	}
 	return value
+}
+
+func (s *Secret) rotates() bool {
+	return slices.ContainsFunc(s.pieces, func(p *piece) bool { return p.file != "" })
 }
 
 // String keeps the value out of logs.

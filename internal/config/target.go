@@ -27,7 +27,9 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 	endpoint := &Endpoint{
 		Name:        name,
 		Provider:    provider,
-		Resume:      preset.resume,
+		Resume:      c.at("resume").resume(t.Resume, preset.resume),
+		StateGroup:  c.at("state_group").optionalName(t.StateGroup),
+		Passthrough: strings.EqualFold(strings.TrimSpace(t.APIKey), "passthrough"),
 		Region:      cmp.Or(c.at("region").optionalName(t.Region), localRegion),
 		URL:         base,
 		AuthHeader:  c.at("auth").authHeader(cmp.Or(t.Auth, preset.auth)),
@@ -36,7 +38,11 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		WarmLimit:   preset.warmLimit,
 		Transport:   t.Transport.resolve(c.at("transport"), base),
 	}
-	endpoint.Key = c.at("api_key").apiKey(t.APIKey, endpoint.AuthHeader)
+	if !endpoint.Passthrough {
+		endpoint.Key = c.at("api_key").apiKey(t.APIKey, endpoint.AuthHeader)
+	} else if t.Probe != nil {
+		c.at("probe").failf("probe has no key to use, as api_key is passthrough; remove the probe settings")
+	}
 	endpoint.Headers = c.at("headers").headers(t.Headers, endpoint)
 	if t.Metrics != "" {
 		endpoint.MetricsURL = c.at("metrics").url(t.Metrics).String()
@@ -64,13 +70,21 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		ProbeInterval:    probe.interval,
 		ProbeOnlySuspect: probe.when == probeSuspect || (probe.when == "" && preset.probeOnlySuspect),
 	}
-	if probe.when == probeNever {
+	if probe.when == probeNever || endpoint.Passthrough {
 		target.ProbeInterval = 0
 	}
 	if t.Tier < 0 {
 		c.at("tier").failf("tier is %d; use 0 or more", t.Tier)
 	}
 	return target, endpoint
+}
+
+func (c checker) resume(written, fallback string) string {
+	const off = "off"
+	if how := c.oneOf(written, fallback, ResumeContinue, ResumePrefill, off); how != off {
+		return how
+	}
+	return ""
 }
 
 func (c checker) models(models []Model, apis []string) []admission.Model {
@@ -80,10 +94,7 @@ func (c checker) models(models []Model, apis []string) []admission.Model {
 	var resolved []admission.Model
 	for i, m := range models {
 		at := c.index(i)
-		at.called("model").modelName(m.Name)
-		if strings.Contains(strings.TrimSuffix(m.Name, "*"), "*") {
-			at.failf("model is %q; put * only at the end, as in claude-*", m.Name)
-		}
+		at.called("model").modelPattern(m.Name)
 		if slices.ContainsFunc(models[:i], func(earlier Model) bool { return earlier.Name == m.Name }) {
 			at.failf("model %s is listed twice; remove one", m.Name)
 		}
@@ -103,6 +114,13 @@ func (c checker) models(models []Model, apis []string) []admission.Model {
 		})
 	}
 	return resolved
+}
+
+func (c checker) modelPattern(pattern string) {
+	c.modelName(pattern)
+	if strings.Contains(strings.TrimSuffix(pattern, "*"), "*") {
+		c.failf("%s is %q; put * only at the end, as in claude-*", c.field, pattern)
+	}
 }
 
 func (c checker) modelName(name string) {

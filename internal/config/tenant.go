@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -32,4 +33,86 @@ func covers(pattern, name string) bool {
 		return strings.HasPrefix(name, prefix)
 	}
 	return pattern == name
+}
+
+// serves reports whether some target has a model that the name or pattern can match.
+func (r *Resolved) serves(pattern string) bool {
+	return slices.ContainsFunc(r.Models, func(served string) bool { return covers(served, pattern) || covers(pattern, served) })
+}
+
+// resolveTenants needs the targets and classes to be resolved.
+func (o *Options) resolveTenants(c checker, r *Resolved) {
+	owners := make(map[string]string)
+	for _, name := range sortedKeys(o.Tenants) {
+		at := c.at("tenants").key(name)
+		at.called("a tenant's name").name(name)
+		at = at.about("tenant", name)
+		written := o.Tenants[name]
+		tenant := written.resolve(at, name, r)
+		for i, secret := range tenant.Keys {
+			// Without the environment, keys can be compared only as they are written.
+			key := cmp.Or(secret.Value(), strings.TrimSpace(written.Keys[i]))
+			if owner, taken := owners[key]; taken && owner != name {
+				at.at("keys").index(i).failf("key %d is also a key of tenant %s; give each tenant keys of its own", i+1, owner)
+			}
+			owners[key] = name
+		}
+		r.Tenants[name] = tenant
+	}
+	r.keyring = newKeyring(r.Tenants)
+	r.ClientKeyHeader = c.at("client_key_header").clientKeyHeader(o.ClientKeyHeader)
+	c.keepTenantKeysFromProviders(r)
+}
+
+func (t TenantOptions) resolve(c checker, name string, app *Resolved) *Tenant {
+	tenant := &Tenant{
+		Name:    name,
+		Classes: c.at("classes").someOf(t.Classes, nil, sortedKeys(app.Classes)),
+		Models:  slices.Clone(t.Models),
+	}
+	for i, written := range t.Keys {
+		at := c.at("keys").index(i).called("key")
+		if hasBearerPrefix(written) {
+			at.failf(`key starts with "Bearer", which is no part of a key; give only the key`)
+		}
+		tenant.Keys = append(tenant.Keys, at.secret(written))
+	}
+	for i, required := range t.Require {
+		c.at("require").index(i).requirement(required.Key, required.Values, app)
+		if slices.ContainsFunc(t.Require[:i], func(earlier Requirement) bool { return earlier.Key == required.Key }) {
+			c.at("require").index(i).failf("require %s is set twice, and both would apply; list the allowed values in one", required.Key)
+		}
+		tenant.Requirements = append(tenant.Requirements, admission.Requirement{Key: required.Key, Values: slices.Clone(required.Values)})
+	}
+	if t.Models != nil && len(t.Models) == 0 {
+		c.at("models").failf("models is empty; leave it out, or list some of: %s", strings.Join(app.Models, ", "))
+	}
+	for i, model := range t.Models {
+		c.at("models").index(i).called("model").servedPattern(model, app)
+	}
+	return tenant
+}
+
+// servedPattern checks a name or pattern that refers to the targets' models.
+func (c checker) servedPattern(pattern string, app *Resolved) {
+	c.modelPattern(pattern)
+	if !app.serves(pattern) {
+		c.failf("%s is %q, which no target serves; use one of: %s", c.field, pattern, strings.Join(app.Models, ", "))
+	}
+}
+
+// keepTenantKeysFromProviders refuses a setup in which a passthrough target would be sent a tenant's key.
+func (c checker) keepTenantKeysFromProviders(r *Resolved) {
+	for _, name := range sortedKeys(r.Endpoints) {
+		switch {
+		case !r.Endpoints[name].Passthrough || !r.NeedsKey():
+		case r.ClientKeyHeader == "":
+			c.at("targets").key(name).about("target", name).at("api_key").failf(
+				"api_key passthrough would send tenants' keys to the provider; set client_key_header to a header for them alone, such as X-Tenant-Key")
+		case slices.Contains(SDKKeyHeaders, r.ClientKeyHeader):
+			c.at("client_key_header").failf(
+				"client_key_header is %s, which target %s passes through to its provider; use a header for tenants' keys alone, such as X-Tenant-Key",
+				r.ClientKeyHeader, name)
+		}
+	}
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -36,16 +37,20 @@ func (c checker) url(written string) *url.URL {
 }
 
 func (c checker) expandURL(written string) (text string, known bool) {
+	if parts, _ := parseTemplate(written); slices.ContainsFunc(parts, func(p part) bool { return p.kind == fromFile }) {
+		c.failf("%s has a {file.PATH} placeholder; only {env.NAME} works in a URL", c.field)
+		return "", false
+	}
+	return c.expand(written)
+}
+
+// expand reads a value's placeholders once. The text is not known after a
+// mistake, or when it depends on an environment that must not be read.
+func (c checker) expand(written string) (text string, known bool) {
 	parts, err := parseTemplate(written)
 	if err != nil {
 		c.failf("%s %v", c.field, err)
 		return "", false
-	}
-	for _, p := range parts {
-		if p.kind == fromFile {
-			c.failf("%s has a {file.PATH} placeholder; only {env.NAME} works in a URL", c.field)
-			return "", false
-		}
 	}
 	if !c.live && len(parts) > 1 {
 		return "", false
