@@ -245,5 +245,6 @@ func TestPassthroughTarget(t *testing.T) {
 	r := mustResolve(t, app(`,"api_key":"Passthrough","state_group":"g"`, `,"probe":{"interval":"1s"}`))
 	e := r.Endpoints["a"]
 	equal(t, "endpoint", fmt.Sprint(e.Passthrough, e.Key == nil, " ", e.StateGroup), "true true g")
+	equal(t, "passthrough for admission", r.Policy.Targets[0].Passthrough, true)
 	equal(t, "probe interval", r.Policy.Targets[0].ProbeInterval, 0)
 }

@@ -62,6 +62,7 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		Region:           t.Region,
 		Labels:           c.at("labels").labels(t.Labels),
 		Models:           c.at("models").models(t.Models, apis),
+		Passthrough:      endpoint.Passthrough,
 		Tier:             t.Tier,
 		Weight:           c.at("weight").count(t.Weight, 1),
 		UseOn:            c.at("use_on").useOn(t.UseOn),
