@@ -3,13 +3,10 @@
 package upstream
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"net"
 	"net/http"
-	"net/http/httptrace"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -17,7 +14,6 @@ import (
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/time/rate"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -25,9 +21,14 @@ import (
 // Client reaches one target. It is safe for concurrent use.
 type Client struct {
 	*config.Endpoint
+	// Faults is nil unless the configuration enables injection. Set it before the first call.
+	Faults *Faults
+
 	pool    *pool
 	poolKey poolKey
 	log     *zap.Logger
+	// inURL holds the credentials in the URL's query.
+	inURL secrets
 	// warnings keeps an outage from flooding the log.
 	warnings rate.Sometimes
 }
@@ -38,7 +39,13 @@ func NewClient(ctx caddy.Context, endpoint *config.Endpoint) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{Endpoint: endpoint, pool: p, poolKey: key, log: ctx.Logger(), warnings: rate.Sometimes{Interval: 10 * time.Second}}, nil
+	c := &Client{Endpoint: endpoint, pool: p, poolKey: key, log: ctx.Logger(), warnings: rate.Sometimes{Interval: 10 * time.Second}}
+	for name, values := range endpoint.URL.Query() {
+		if namesCredential(name) {
+			c.inURL = c.inURL.with(values[0])
+		}
+	}
+	return c, nil
 }
 
 // Close lets go of the connections. Calls under way still finish.
@@ -59,86 +66,26 @@ func (c *Client) Address() string {
 }
 
 // LogFailure says why an attempt failed: as a warning now and then, and
-// otherwise at the debug level. A request's own fault is no warning.
+// otherwise at the debug level. A request's or a caller's own fault is no warning.
 func (c *Client) LogFailure(message string, f *Failure, fields ...zap.Field) {
 	if f == nil || f.Cancelled {
 		return
 	}
 	level := zapcore.DebugLevel
-	if f.Cause != wire.Rejected && f.Cause != wire.ContextTooLong {
+	if f.Cause != wire.Rejected && f.Cause != wire.ContextTooLong && !f.CallersOwn {
 		c.warnings.Do(func() { level = zapcore.WarnLevel })
 	}
 	c.log.Log(level, message, append(fields, zap.String("target", c.Name), zap.Int("status", f.Status), zap.Error(f))...)
 }
 
-// Call is one attempt's request.
-type Call struct {
-	Request *wire.Request
-	// Attempt names the model, and is told of the connection and of rate limits.
-	Attempt *admission.Attempt
-	// Header is sent on, and belongs to the call.
-	Header http.Header
-	// Query is added to the target's own.
-	Query string
-	// StallTimeout bounds the silence in a stream.
-	StallTimeout time.Duration
-}
-
-// Send returns once the answer has really begun, or has failed. The caller
-// closes the answer's body.
-func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	x := &exchange{client: c, call: call, ctx: ctx, cancel: cancel}
-	c.pool.busy.Add(1)
-	answer, failure := x.open()
-	if failure != nil {
-		x.close()
-	}
-	return answer, failure
-}
-
-func (x *exchange) newRequest() *http.Request {
-	api, pieces := x.call.Request.API, x.call.Request.WithModel(x.call.Attempt.Model())
-	header := x.call.Header
-	header["Content-Type"] = []string{"application/json"}
-	// A compressed stream is held back by its compressor.
-	header["Accept-Encoding"] = []string{"identity"}
-	if api.Name == wire.Messages.Name && header.Get("Anthropic-Version") == "" {
-		header.Set("Anthropic-Version", wire.AnthropicVersion)
-	}
-	ctx := httptrace.WithClientTrace(x.ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
-		x.call.Attempt.Connected(info.Reused, time.Now())
-	}})
-	request, secrets := x.client.newRequest(ctx, http.MethodPost, api.Path, header)
-	if x.secrets = secrets; x.call.Query != "" {
-		request.URL.RawQuery = strings.TrimPrefix(request.URL.RawQuery+"&"+x.call.Query, "&")
-	}
-	request.GetBody = func() (io.ReadCloser, error) {
-		readers := make([]io.Reader, len(pieces))
-		for i, piece := range pieces {
-			readers[i] = bytes.NewReader(piece)
-		}
-		if len(readers) == 1 {
-			// net/http sends the headers and a body of this type in one write.
-			return io.NopCloser(readers[0]), nil
-		}
-		return io.NopCloser(io.MultiReader(readers...)), nil
-	}
-	request.Body, _ = request.GetBody()
-	for _, piece := range pieces {
-		request.ContentLength += int64(len(piece))
-	}
-	return request
-}
-
 // newRequest addresses a path under the base URL, and returns the secrets that it carries.
-func (c *Client) newRequest(ctx context.Context, method, path string, header http.Header) (*http.Request, secrets) {
+func (c *Client) newRequest(ctx context.Context, method, path string, header http.Header, callerKey string) (*http.Request, secrets) {
 	address := *c.URL
 	if address.Path += path; address.RawPath != "" {
 		address.RawPath += path
 	}
 	request := &http.Request{Method: method, URL: &address, Header: header}
-	var sent secrets
+	sent := slices.Clip(c.inURL)
 	for _, extra := range c.Headers {
 		value := extra.Value.Value()
 		if extra.Name == "Host" {
@@ -149,19 +96,17 @@ func (c *Client) newRequest(ctx context.Context, method, path string, header htt
 			sent = sent.with(value)
 		}
 	}
-	if c.Key != nil {
-		key := c.Key.Value()
+	key := ""
+	if c.Passthrough {
+		key = callerKey
+	} else if c.Key != nil {
+		key = c.Key.Value()
+	}
+	if key != "" {
 		if sent = sent.with(key); c.AuthHeader == "Authorization" {
 			key = "Bearer " + key
 		}
 		header[c.AuthHeader] = []string{key}
-	}
-	if address.RawQuery != "" {
-		for name, values := range address.Query() {
-			if namesCredential(name) {
-				sent = sent.with(values[0])
-			}
-		}
 	}
 	if ctx.Value(caddy.ReplacerCtxKey) == nil {
 		// The stock transport expects one when the TLS server name has a placeholder.

@@ -29,6 +29,12 @@ type Failure struct {
 	Err error
 	// Cancelled says that our side gave up first.
 	Cancelled bool
+	// CallersOwn says that a passthrough target refused the caller's key, or that the key has no
+	// quota left. The client gets the provider's error as it is.
+	CallersOwn bool
+
+	// declined says that the target would not continue an answer, which is nothing against it.
+	declined bool
 }
 
 // Error describes the failure without the provider's text.
@@ -59,6 +65,9 @@ func (f *Failure) Outcome() admission.Outcome {
 		result = admission.NotServed
 	case wire.TimedOut:
 		result = admission.TimedOut
+	}
+	if f.declined {
+		result = admission.Skipped
 	}
 	if f.Cancelled {
 		result = admission.Cancelled
@@ -95,10 +104,12 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 // reported takes an error that the target sent, with its status or inside a 200.
 func (x *exchange) reported(status int, body []byte) *Failure {
 	body = x.secrets.scrub(append([]byte(nil), body...))
-	failure := &Failure{ProviderError: wire.ReadError(status, body), Header: x.response.Header, Body: body, InStream: status == http.StatusOK}
+	failure := &Failure{ProviderError: wire.ReadError(status, body), Header: x.answer.Response.Header, Body: body, InStream: status == http.StatusOK}
+	failure.CallersOwn = x.client.Passthrough && failure.Status != http.StatusProxyAuthRequired &&
+		(failure.Cause == wire.BadKey || failure.Cause == wire.OutOfCredit || failure.Cause == wire.RateLimited)
 	// Anthropic has sent Retry-After with a 200, where it means nothing.
 	if !failure.InStream && (failure.Cause == wire.RateLimited || failure.Cause == wire.Overloaded || failure.Cause == wire.ServerError) {
-		failure.RetryAfter = wire.RetryAfter(x.response.Header, time.Now())
+		failure.RetryAfter = wire.RetryAfter(x.answer.Response.Header, time.Now())
 	}
 	return failure
 }

@@ -1,13 +1,11 @@
 package upstream
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,52 +20,26 @@ const maxHeldBytes = 32 << 20
 // errorBodyTime is how long failover waits for the text of an error.
 const errorBodyTime = time.Second
 
-// Answer is a response that has really begun.
-type Answer struct {
-	// Response has a cleaned header and a decoded body. A stream's body holds
-	// whole events only, and ends with an error event if the target breaks off.
-	Response *http.Response
-	*progress
-}
-
-// progress is what reading an answer has shown. It is complete once the body is closed.
-type progress struct {
-	// Failure is why the answer broke off, or nil.
-	Failure *Failure
-	Usage   wire.Usage
-	// Dropped counts events that were not valid JSON.
-	Dropped int
-
-	whole                 bool
-	streaming, longestGap time.Duration
-}
-
-// Outcome is what the answer means for admission.
-func (p *progress) Outcome() admission.Outcome {
-	switch {
-	case p.Failure != nil:
-		return p.Failure.Outcome()
-	case !p.whole:
-		return admission.Outcome{Result: admission.Cancelled}
-	}
-	return admission.Outcome{Result: admission.Completed, Streaming: p.streaming, LongestGap: p.longestGap, OutputTokens: p.Usage.Output}
-}
-
 // exchange is one call to a target.
 type exchange struct {
-	client  *Client
+	client *Client
+	// call has lost the fields that lead to the request's body.
 	call    Call
+	api     *wire.API
+	sent    *requestBody
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	secrets secrets
+	// heldBack is the time that an injected fault took.
+	heldBack time.Duration
+	// reserved is the memory that Call.Reserve has granted.
+	reserved int
 
-	response *http.Response
+	answer Answer
 	// raw is the body as it comes, and body the same decoded.
 	raw, body io.ReadCloser
-	// watchdog cancels a stream that stays silent.
-	watchdog *time.Timer
-	closed   bool
-	progress progress
+	watchdog  watchdog
+	closed    bool
 }
 
 func (x *exchange) close() {
@@ -75,32 +47,40 @@ func (x *exchange) close() {
 		return
 	}
 	x.closed = true
-	if x.watchdog != nil {
-		x.watchdog.Stop()
-	}
+	x.watchdog.stop()
 	for _, body := range []io.Closer{x.raw, x.body} {
 		if body != nil {
 			_ = body.Close() // nothing more is wanted from it
 		}
 	}
 	x.cancel(nil)
+	x.sent.recall()
 	x.client.pool.busy.Add(-1)
 }
 
-func (x *exchange) open() (*Answer, *Failure) {
-	if x.call.Request.Stream {
-		x.watchdog = time.AfterFunc(x.call.StallTimeout, func() { x.cancel(errStalled) })
+func (x *exchange) open(request *wire.Request) *Failure {
+	// The request is not read after the round trip, by when its memory may be another's.
+	var stream *wire.Stream
+	if request.Stream {
+		stream = wire.NewStream(request)
+		x.watchdog.cancel, x.watchdog.started = x.cancel, time.Now()
+		x.watchdog.expect(x.call.StallTimeout)
 	}
-	response, err := x.client.pool.transport.RoundTrip(x.newRequest()) //nolint:bodyclose // closed by close
-	if err != nil {
-		return nil, x.broken(wire.Unreachable, err)
+	response, err := x.roundTrip(x.newRequest()) //nolint:bodyclose // closed by close
+	if x.sent.giveBack(); err != nil {
+		return x.broken(wire.Unreachable, err)
 	}
-	x.response, x.raw = response, response.Body
-	requests, tokens := wire.Allowances(response.Header, time.Now())
-	x.call.Attempt.Allow(admission.Allowance(requests), admission.Allowance(tokens), time.Now())
+	x.answer.Response, x.raw = response, response.Body
+	if x.call.Trace != nil {
+		x.call.Trace.Status = response.StatusCode
+	}
+	if now := time.Now(); x.call.Attempt != nil {
+		requests, tokens := wire.Allowances(response.Header, now)
+		x.call.Attempt.Allow(admission.Allowance(requests), admission.Allowance(tokens), now)
+	}
 	body, err := wire.Decode(response.Header.Get("Content-Encoding"), response.Body)
 	if err != nil {
-		return nil, x.broken(wire.BadResponse, err)
+		return x.broken(wire.BadResponse, err)
 	}
 	x.body, response.Trailer = body, nil
 	x.secrets.cleanHeader(response.Header)
@@ -109,84 +89,51 @@ func (x *exchange) open() (*Answer, *Failure) {
 		// An error whose body is cut or never comes still has its status.
 		defer time.AfterFunc(errorBodyTime, func() { x.cancel(errStalled) }).Stop()
 		text, _ := io.ReadAll(io.LimitReader(x.body, wire.MaxErrorBytes))
-		return nil, x.reported(status, text)
+		return x.reported(status, text)
+	case status == http.StatusNoContent && x.api.Method == http.MethodDelete:
 	case status != http.StatusOK:
 		// A redirect is not followed: the key would go with it.
-		return nil, observed(wire.BadResponse, fmt.Errorf("status %d", status))
+		return observed(wire.BadResponse, fmt.Errorf("status %d", status))
 	}
-	response.Header.Del("Retry-After")
-	if x.call.Request.Stream {
-		return x.openStream()
+	delete(response.Header, "Retry-After")
+	if stream != nil {
+		return x.openStream(stream)
 	}
 	return x.openWhole()
 }
 
-// openWhole reads an answer to its end before any of it is relayed, so that a break can still be retried.
-func (x *exchange) openWhole() (*Answer, *Failure) {
-	held, err := io.ReadAll(io.LimitReader(x.body, maxHeldBytes+1))
-	if err != nil {
-		return nil, x.broken(wire.Cut, err)
+// openStream reads until the first real output, or the end of an answer that has none.
+func (x *exchange) openStream(stream *wire.Stream) *Failure {
+	response := x.answer.Response
+	contentType := response.Header.Get("Content-Type")
+	if strings.HasPrefix(contentType, "application/json") {
+		// A client's SDK would take a plain answer for an empty stream.
+		if failure := x.openWhole(); failure != nil {
+			return failure
+		}
+		return observed(wire.BadResponse, errors.New("the answer is not a stream"))
 	}
-	body := &wholeBody{exchange: x, rest: bytes.NewReader(held)}
-	if x.response.Body = body; len(held) > maxHeldBytes {
-		// Too large to be an error: the remainder flows through, and a break aborts the connection.
-		body.rest, x.response.ContentLength = io.MultiReader(body.rest, x.body), -1
-		return &Answer{x.response, &x.progress}, nil
+	r := &relay{exchange: x, framer: wire.NewFramer(x.body), stream: stream}
+	for !r.begun && !r.over {
+		if r.advance(); !r.begun && len(r.pending) > maxHeldBytes {
+			return observed(wire.BadResponse, errors.New("the preamble is larger than 32 MiB"))
+		}
 	}
-	kind, usage := x.call.Request.API.InspectAnswer(held)
-	switch kind {
-	case wire.Failure:
-		return nil, x.reported(http.StatusOK, held)
-	case wire.Malformed:
-		return nil, observed(wire.BadResponse, errors.New("the answer is not JSON"))
+	if transcript := x.answer.Transcript; transcript != nil && transcript.Strayed() {
+		return observed(wire.Rejected, errors.New("the target began a new answer in place of continuing"))
 	}
-	x.progress.Usage, x.progress.whole = usage, true
-	x.response.ContentLength = int64(len(held))
-	x.response.Header.Set("Content-Length", strconv.Itoa(len(held)))
-	return &Answer{x.response, &x.progress}, nil
-}
-
-type wholeBody struct {
-	*exchange
-	rest io.Reader
-}
-
-func (b *wholeBody) Read(p []byte) (int, error) {
-	n, err := b.rest.Read(p)
-	if errors.Is(err, io.EOF) {
-		b.progress.whole = true
-	} else if err != nil {
-		b.progress.Failure = b.broken(wire.Cut, err)
+	if !r.begun && x.answer.Failure != nil {
+		return x.answer.Failure
 	}
-	return n, err
-}
-
-func (b *wholeBody) Close() error {
-	b.close()
+	if !strings.HasPrefix(contentType, "text/event-stream") {
+		response.Header.Set("Content-Type", "text/event-stream")
+	}
+	response.Body, response.ContentLength, x.answer.relay = r, -1, r
 	return nil
 }
 
-// openStream reads until the first real output, or the end of an answer that has none.
-func (x *exchange) openStream() (*Answer, *Failure) {
-	if strings.HasPrefix(x.response.Header.Get("Content-Type"), "application/json") {
-		// A client's SDK would take a plain answer for an empty stream.
-		if _, failure := x.openWhole(); failure != nil {
-			return nil, failure
-		}
-		return nil, observed(wire.BadResponse, errors.New("the answer is not a stream"))
+func (x *exchange) report(issued []wire.State) {
+	if len(issued) > 0 {
+		x.call.OnIssued(issued)
 	}
-	r := &relay{exchange: x, framer: wire.NewFramer(x.body), stream: wire.NewStream(x.call.Request)}
-	for !r.begun && !r.over {
-		if r.advance(); !r.begun && len(r.pending) > maxHeldBytes {
-			return nil, observed(wire.BadResponse, errors.New("the preamble is larger than 32 MiB"))
-		}
-	}
-	if !r.begun && x.progress.Failure != nil {
-		return nil, x.progress.Failure
-	}
-	if !strings.HasPrefix(x.response.Header.Get("Content-Type"), "text/event-stream") {
-		x.response.Header.Set("Content-Type", "text/event-stream")
-	}
-	x.response.Body, x.response.ContentLength = r, -1
-	return &Answer{x.response, &x.progress}, nil
 }

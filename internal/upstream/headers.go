@@ -49,11 +49,16 @@ func (s secrets) cleanHeader(header http.Header) {
 		switch name {
 		case "Content-Length", "Content-Encoding", "Location", "Strict-Transport-Security", "Nel", "Report-To", "Server", "Trailer":
 			delete(header, name)
-			continue
-		}
-		if mentions(name, "Cookie", "Organization", "Project", "Account", "Workspace", "Tenant", "Auth", "Api-Key", "Azureml-", "X-Ms-Deployment", "Access-Control-") ||
-			strings.HasPrefix(name, "Llm-") || slices.ContainsFunc(values, s.appearIn) {
-			delete(header, name)
+		case "Content-Type", "Date", "Cache-Control", "Connection":
+			// Nearly every response has these, and they name nobody.
+		default:
+			if namesAccount(name) || strings.HasPrefix(name, "Llm-") || slices.ContainsFunc(values, s.appearIn) {
+				delete(header, name)
+			}
 		}
 	}
+}
+
+func namesAccount(name string) bool {
+	return mentions(name, "Cookie", "Organization", "Project", "Account", "Workspace", "Tenant", "Auth", "Api-Key", "Azureml-", "X-Ms-Deployment", "Access-Control-")
 }

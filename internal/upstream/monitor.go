@@ -56,7 +56,7 @@ func (c *Client) infer(ctx context.Context, probe admission.Probe) (admission.Ou
 
 // Touch makes a request that costs nothing and keeps its connection, through the pool of live traffic.
 func (c *Client) Touch(ctx context.Context) (*http.Response, error) {
-	request, _ := c.newRequest(ctx, http.MethodGet, "/models", http.Header{"User-Agent": {userAgent}})
+	request, _ := c.newRequest(ctx, http.MethodGet, "/models", http.Header{"User-Agent": {userAgent}}, "")
 	return c.pool.transport.RoundTrip(request)
 }
 
@@ -66,7 +66,7 @@ func (c *Client) Get(ctx context.Context, address string) (*http.Response, error
 	if err != nil {
 		return nil, err
 	}
-	request, _ := c.newRequest(ctx, http.MethodGet, "", http.Header{"User-Agent": {userAgent}})
+	request, _ := c.newRequest(ctx, http.MethodGet, "", http.Header{"User-Agent": {userAgent}}, "")
 	if request.URL = parsed; parsed.Scheme == c.URL.Scheme && parsed.Host == c.URL.Host {
 		return c.pool.transport.RoundTrip(request)
 	}

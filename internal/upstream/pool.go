@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -123,6 +124,16 @@ func newPool(ctx caddy.Context, stock *reverseproxy.HTTPTransport) (*pool, error
 type countedConn struct {
 	net.Conn
 	uncount func()
+}
+
+// copyBuffers carry request bodies, for each of which net/http would allocate one.
+var copyBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+
+// ReadFrom is how net/http writes a body over plain HTTP/1.1.
+func (c *countedConn) ReadFrom(body io.Reader) (int64, error) {
+	buffer := copyBuffers.Get().(*[128 << 10]byte)
+	defer copyBuffers.Put(buffer)
+	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, buffer[:])
 }
 
 func (c *countedConn) Close() error {

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -16,8 +17,6 @@ const (
 	endGrace, owedGrace = time.Second, 15 * time.Second
 	// closeGrace is how long the target may take to end the response after that, which saves the connection.
 	closeGrace = 100 * time.Millisecond
-	// keptBuffer is the most memory that a stream keeps between events.
-	keptBuffer = 64 << 10
 )
 
 // relay passes a stream on, event by event.
@@ -25,9 +24,8 @@ type relay struct {
 	*exchange
 	framer *wire.Framer
 	stream *wire.Stream
-	// pending[sent:] is what the client is yet to read.
+	// pending is what the client is yet to read.
 	pending []byte
-	sent    int
 	// silence is the time spent waiting since the answer last made progress, which a ping is not.
 	silence time.Duration
 	// begun says that there has been output; ended, that the terminal event has come; over, that nothing more will.
@@ -35,24 +33,30 @@ type relay struct {
 }
 
 func (r *relay) Read(p []byte) (int, error) {
-	for r.sent == len(r.pending) {
-		if r.over {
-			return 0, io.EOF
+	if len(r.pending) == 0 {
+		// Events are gathered in the reader's own buffer while they fit, so an idle stream has none.
+		for r.pending = p[:0:len(p)]; len(r.pending) == 0 && !r.over; {
+			r.advance()
 		}
-		if r.pending, r.sent = r.pending[:0], 0; cap(r.pending) > keptBuffer {
-			r.pending = nil
-		}
-		r.advance()
 	}
-	n := copy(p, r.pending[r.sent:])
-	r.sent += n
+	if r.call.OnIssued != nil {
+		r.report(r.stream.TakeIssued())
+	}
+	n := copy(p, r.pending)
+	if r.pending = r.pending[n:]; len(r.pending) > 0 {
+		return n, nil
+	}
+	if r.pending = nil; n == 0 {
+		return 0, io.EOF
+	}
 	return n, nil
 }
 
 func (r *relay) Close() error {
-	r.progress.Usage = r.stream.Usage()
+	r.answer.Usage = r.stream.Usage()
 	// An SDK may hang up as soon as it has seen the end.
-	r.progress.whole = r.progress.whole || r.stream.Finished()
+	r.answer.whole = r.answer.whole || r.stream.Finished()
+	r.pending, r.over = nil, true
 	r.close()
 	return nil
 }
@@ -69,11 +73,9 @@ func (r *relay) advance() {
 		patience = endGrace
 	}
 	// The clock runs only while we wait on the target, never while a slow client holds us up.
-	r.watchdog.Reset(patience - r.silence)
-	asked := time.Now()
+	asked := r.watchdog.expect(patience - r.silence)
 	event, err := r.framer.Next()
-	r.watchdog.Stop()
-	r.silence += time.Since(asked)
+	r.silence += r.watchdog.rest() - asked
 	if err != nil {
 		r.end(err)
 		return
@@ -88,20 +90,23 @@ func (r *relay) take(event wire.Event) {
 	kind := r.stream.Classify(event)
 	switch {
 	case kind == wire.Malformed:
-		r.progress.Dropped++
+		r.answer.Dropped++
 		return
 	case kind == wire.Failure && r.ended:
-		r.progress.whole, r.over = true, true
+		r.answer.whole, r.over = true, true
 		return
 	case kind == wire.Failure:
 		r.failWith(event)
 		return
 	case kind != wire.Keepalive && !r.ended:
 		if r.begun && !finished {
-			r.progress.streaming += r.silence
-			r.progress.longestGap = max(r.progress.longestGap, r.silence)
+			r.answer.streaming += r.silence
+			r.answer.longestGap = max(r.answer.longestGap, r.silence)
 		}
 		r.silence = 0
+	}
+	if r.answer.Transcript != nil {
+		event.Raw = r.answer.Transcript.Record(event)
 	}
 	r.pending = append(r.pending, event.Raw...)
 	r.begun, r.ended = r.begun || kind == wire.Output || kind == wire.End, r.ended || kind == wire.End
@@ -112,28 +117,28 @@ func (r *relay) end(err error) {
 	if rest := r.framer.Rest(); errors.Is(err, io.EOF) && len(rest.Data) > 0 {
 		// A clean close may leave the last event without its blank line. Half an event is not valid JSON, and is dropped.
 		rest.Raw = append(rest.Raw[:len(rest.Raw):len(rest.Raw)], "\n\n"...)
-		dropped := r.progress.Dropped
+		dropped := r.answer.Dropped
 		r.take(rest)
-		r.progress.Dropped = dropped
+		r.answer.Dropped = dropped
 	}
 	switch {
 	case r.over:
 	case r.stream.Finished(), errors.Is(err, io.EOF) && r.stream.WholeAtClose():
-		r.progress.whole, r.over = true, true
+		r.answer.whole, r.over = true, true
 	default:
 		failure := r.broken(wire.Cut, err)
 		problem := wire.NewProblem(http.StatusBadGateway, "upstream_cut", "The answer is incomplete: target %s broke off.", r.client.Name)
 		if failure.Cause == wire.TimedOut {
 			problem = wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "The answer is incomplete: target %s ran out of time.", r.client.Name)
 		}
-		r.fail(failure, r.call.Request.API.ErrorEvent(problem))
+		r.fail(failure, r.api.ErrorEvent(problem))
 	}
 }
 
 // failWith relays the target's error event, followed by ours if the official SDKs would not raise on it.
 func (r *relay) failWith(event wire.Event) {
-	api, failure := r.call.Request.API, r.reported(http.StatusOK, event.Data)
-	if failure.Cause == wire.BadKey {
+	api, failure := r.api, r.reported(http.StatusOK, event.Data)
+	if failure.Cause == wire.BadKey && !failure.CallersOwn {
 		r.fail(failure, api.ErrorEvent(RefusedKey(r.client.Name)))
 		return
 	}
@@ -145,8 +150,18 @@ func (r *relay) failWith(event wire.Event) {
 }
 
 func (r *relay) fail(failure *Failure, lastEvents []byte) {
-	r.progress.Failure, r.over = failure, true
-	r.pending = append(r.pending, lastEvents...)
+	if r.answer.Failure, r.over = failure, true; r.mayContinue(failure) {
+		r.answer.Withheld = lastEvents
+	} else {
+		r.pending = append(r.pending, lastEvents...)
+	}
+}
+
+// mayContinue is false when our side ended the call, and for a verdict on the request or on its caller's key.
+func (r *relay) mayContinue(failure *Failure) bool {
+	reason := context.Cause(r.ctx)
+	return r.answer.Transcript != nil && (reason == nil || errors.Is(reason, errStalled)) &&
+		failure.Cause != wire.Rejected && !failure.CallersOwn && r.answer.Transcript.Continuable()
 }
 
 // Problem restates a provider's error that cannot be relayed in its own shape.

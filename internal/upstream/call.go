@@ -1,0 +1,139 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// Call is one attempt's request.
+type Call struct {
+	Request *wire.Request
+	// Attempt names the model, and is told of the connection and of rate limits.
+	// Without one, the request's own model is sent.
+	Attempt *admission.Attempt
+	// Header is sent on, and belongs to the call.
+	Header http.Header
+	// Query is added to the target's own, unless the API has one to add.
+	Query string
+	// StallTimeout bounds the silence in a stream.
+	StallTimeout time.Duration
+	// CallerKey is sent only to an endpoint with Passthrough, as its key.
+	CallerKey string
+	// Hold is how many bytes Answer.Hold may keep back.
+	Hold int64
+	// Transcript, if set, lets a broken answer be continued. When it already holds
+	// text, this call is the continuation. It is not changed: see Answer.Transcript.
+	Transcript *wire.Transcript
+	// OnIssued is told of state that the answer issues, from the body's Read, before the bytes that name it.
+	OnIssued func([]wire.State)
+	// Reserve is asked for each further stretch of memory in which an answer is held back; nil means yes.
+	// The caller gives back the sum once the body is closed or Send has failed.
+	Reserve func(bytes int) bool
+	// OnBodyFree is called exactly once, on any goroutine, when this call can no longer read the
+	// request's body: as a rule before Send returns, and at the latest when Send fails or the answer
+	// is closed. A Transcript needs the body for as long as it may be continued.
+	OnBodyFree func()
+	// Trace, if set, is filled in. It is readable once Send has failed or the body is closed.
+	Trace *Trace
+}
+
+// Trace is what a call saw on its way.
+type Trace struct {
+	// Connected is zero if there never was a connection.
+	Connected time.Time
+	Reused    bool
+	// Status is the response's own, or 0 without one.
+	Status int
+}
+
+var errCannotContinue = errors.New("the target cannot continue this answer")
+
+// Send returns once the answer has really begun, or has failed. The caller
+// closes the answer's body. Only Answer.Transcript keeps the request's body alive.
+func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
+	request, pieces, transcript := call.Request, [][]byte(nil), (*wire.Transcript)(nil)
+	model := request.Model
+	if call.Attempt != nil {
+		model = call.Attempt.Model()
+	}
+	continues := call.Transcript != nil && call.Transcript.Begun()
+	if call.Transcript != nil {
+		transcript, pieces = call.Transcript.Fork(request, model, c.Resume)
+	} else if len(request.Body()) > 0 {
+		pieces = request.WithModel(model)
+	}
+	x := &exchange{client: c, api: request.API, sent: newRequestBody(pieces, call.OnBodyFree)}
+	call.Request, call.Transcript, call.OnBodyFree = nil, nil, nil
+	x.call, x.answer.Transcript = call, transcript
+	x.ctx, x.cancel = context.WithCancelCause(ctx)
+	c.pool.busy.Add(1)
+
+	var failure *Failure
+	if continues && pieces == nil {
+		failure = observed(wire.Rejected, errCannotContinue)
+	} else {
+		failure = x.open(request)
+	}
+	if failure == nil {
+		return &x.answer, nil
+	}
+	if x.close(); continues && failure.Cause == wire.Rejected {
+		// The caller's request was sound, and another target may take the continuation.
+		failure.Cause, failure.declined = wire.Refused, true
+	}
+	return nil, failure
+}
+
+func (x *exchange) newRequest() *http.Request {
+	header := x.call.Header
+	if header == nil {
+		header = make(http.Header)
+	}
+	// A compressed stream is held back by its compressor.
+	header["Accept-Encoding"] = []string{"identity"}
+	if x.api.Name == wire.Messages.Name && header.Get("Anthropic-Version") == "" {
+		header.Set("Anthropic-Version", wire.AnthropicVersion)
+	}
+	if x.sent.size > 0 {
+		header["Content-Type"] = []string{"application/json"}
+	}
+	ctx := httptrace.WithClientTrace(x.ctx, &httptrace.ClientTrace{GotConn: x.connected})
+	request, secrets := x.client.newRequest(ctx, cmp.Or(x.api.Method, http.MethodPost), x.api.Path, header, x.call.CallerKey)
+	x.secrets = secrets
+	if query := cmp.Or(x.api.Query, x.call.Query); query != "" {
+		request.URL.RawQuery = strings.TrimPrefix(request.URL.RawQuery+"&"+query, "&")
+	}
+	if x.sent.size > 0 {
+		request.GetBody, request.ContentLength = x.sent.open, x.sent.size
+		request.Body, _ = x.sent.open() // it fails only after the round trip
+	}
+	return request
+}
+
+func (x *exchange) connected(info httptrace.GotConnInfo) {
+	now := time.Now()
+	if trace := x.call.Trace; trace != nil {
+		trace.Connected, trace.Reused = now, info.Reused
+	}
+	if x.call.Attempt != nil {
+		// Admission excuses the time that a connection takes, which must not hide an injected delay.
+		x.call.Attempt.Connected(info.Reused, now.Add(-x.heldBack))
+	}
+}
+
+// reserve asks for the memory to hold size bytes in all.
+func (x *exchange) reserve(size int) bool {
+	if size > x.reserved && x.call.Reserve != nil && !x.call.Reserve(size-x.reserved) {
+		return false
+	}
+	x.reserved = max(x.reserved, size)
+	return true
+}
