@@ -18,9 +18,22 @@ var Chat = &API{
 	usage:       choicesUsage,
 	state:       places(chatSigned.under("messages.#"), marks{"messages.#.content.#.file.file_id": markOther, "messages.#.audio.id": markOther}),
 	issued:      func(answer []byte) []State { return findState(chatIssued, answer) },
+	varying:     places(choicesVarying, chatDeltaTexts.under("choices.#.delta")),
 	limit:       outputLimit{field: "max_tokens", byTarget: true, choices: true},
 	readTurn:    chatTurn,
 	reply:       chatReply,
+}
+
+// choicesVarying marks what changes between chunks and says nothing of the answer's progress.
+var choicesVarying = marks{
+	"id": markIgnored, "created": markIgnored, "obfuscation": markIgnored, "timings": markIgnored,
+	"choices.#.index": markIgnored, "choices.#.logprobs": markIgnored, "choices.#.token_ids": markIgnored,
+}
+
+var chatDeltaTexts = marks{
+	"content": markText, "reasoning": markText, "reasoning_content": markText, "refusal": markText,
+	"reasoning_details.#.text": markText, "reasoning_details.#.summary": markText,
+	"tool_calls.#.function.arguments": markText, "function_call.arguments": markText,
 }
 
 // chatSigned marks the signed reasoning of an assistant's message, as OpenRouter, Gemini and LiteLLM write it.

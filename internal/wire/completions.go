@@ -11,6 +11,7 @@ var Completions = &API{
 	classify:    func(s *Stream, data string) Kind { return classifyChoices(s, data, completionChoiceHasOutput) },
 	probe:       func(p Probe) []byte { return p.streamed("max_tokens", `"prompt":`+quote(p.Prompt)) },
 	usage:       choicesUsage,
+	varying:     places(choicesVarying, marks{"choices.#.text": markText}),
 	limit:       outputLimit{field: "max_tokens", implied: 16, choices: true},
 	reply:       completionsReply,
 }

@@ -55,7 +55,7 @@ type item struct {
 // readItem scans the whole item, as some SDKs write the role after the content.
 func (f *fields) readItem(at span) item {
 	var found item
-	s := scanner{data: f.request.body, onMember: func(key []byte, value member) {
+	s := scanner{data: f.request.body, known: &f.known, onMember: func(key []byte, value member) {
 		switch string(key) {
 		case `"role"`:
 			found.role = value.span

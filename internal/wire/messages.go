@@ -21,6 +21,7 @@ var Messages = &API{
 	usage:       messagesUsage,
 	state:       messagesState,
 	issued:      func(answer []byte) []State { return findState(messagesIssued, answer) },
+	varying:     places(marks{"delta.text": markText, "delta.thinking": markText, "delta.partial_json": markText}),
 	limit:       outputLimit{field: "max_tokens"},
 	readTurn:    messagesTurn,
 	reply:       messagesReply,

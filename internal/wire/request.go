@@ -52,6 +52,7 @@ type fields struct {
 	request *Request
 	problem *Problem
 	state   stateFinder
+	known   knownTexts
 
 	model, stream, prompt, system, cacheKey, choices member
 }
@@ -64,7 +65,7 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	}
 	request := &Request{API: api, body: body}
 	found := fields{request: request, state: stateFinder{data: body, limit: mostNamed}}
-	s := scanner{data: body, onMember: found.take, place: api.state, onMark: found.state.take}
+	s := scanner{data: body, onMember: found.take, place: api.state, onMark: found.state.take, known: &found.known}
 	if !s.document() {
 		return nil, syntaxProblem(&s)
 	}

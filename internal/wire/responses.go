@@ -22,6 +22,7 @@ var Responses = &API{
 	usage:    responsesUsage,
 	state:    responsesState,
 	issued:   responseIssued,
+	varying:  places(marks{"delta": markText, "sequence_number": markIgnored, "logprobs": markIgnored, "obfuscation": markIgnored}),
 	limit:    outputLimit{field: "max_output_tokens", least: 16},
 	readTurn: responsesTurn,
 	reply:    responsesReply,

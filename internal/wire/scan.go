@@ -1,10 +1,6 @@
 package wire
 
-import (
-	"bytes"
-	"encoding/binary"
-	"math/bits"
-)
+import "bytes"
 
 // MaxDepth bounds the nesting of arrays and objects.
 const MaxDepth = 128
@@ -28,6 +24,8 @@ type scanner struct {
 	failedAt int
 	tooDeep  bool
 	media    media
+	// known holds the first long strings, so that a second look at the opening messages can skip them.
+	known *knownTexts
 }
 
 // media counts inline images, audio and files, which cost far less than a token per four bytes.
@@ -54,8 +52,6 @@ func validJSON(data []byte) bool {
 	s := scanner{data: data}
 	return s.document()
 }
-
-func validObject(data []byte) bool { return data[0] == '{' && validJSON(data) }
 
 // holdsSomething reports whether a valid value is other than null, "", [] and {}.
 func holdsSomething(value []byte) bool {
@@ -207,46 +203,6 @@ func (s *scanner) array(i, depth int) int {
 		i = s.skipSpace(i + 1)
 	}
 }
-
-// text skips a string. Prompts are nearly all string, so it tests eight bytes
-// at a time for a quote, a backslash or a control character.
-func (s *scanner) text(i int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	data := s.data
-	for i++; i < len(data); {
-		if i+8 <= len(data) {
-			word := binary.LittleEndian.Uint64(data[i:])
-			special := (((word ^ '"'*ones) - ones) | ((word ^ '\\'*ones) - ones) | (word - ' '*ones)) &^ word & highs
-			if special == 0 {
-				i += 8
-				continue
-			}
-			i += bits.TrailingZeros64(special) / 8
-		}
-		switch c := data[i]; {
-		case c == '\\':
-			switch escaped := s.at(i + 1); {
-			case shortEscapes[escaped]:
-				i += 2
-			case escaped == 'u' && isHex(s.at(i+2)) && isHex(s.at(i+3)) && isHex(s.at(i+4)) && isHex(s.at(i+5)):
-				i += 6
-			default:
-				return s.fail(i)
-			}
-		case c == '"':
-			return i + 1
-		case c < ' ':
-			return s.fail(i)
-		default:
-			i++
-		}
-	}
-	return s.fail(len(data))
-}
-
-var shortEscapes = [256]bool{'"': true, '\\': true, '/': true, 'b': true, 'f': true, 'n': true, 'r': true, 't': true}
-
-func isHex(c byte) bool { return isDigit(c) || c|0x20 >= 'a' && c|0x20 <= 'f' }
 
 func isDigit(c byte) bool { return c >= '0' && c <= '9' }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"sync"
 )
 
 // MaxEventBytes bounds one server-sent event. Events that carry an image or
@@ -13,9 +14,12 @@ const MaxEventBytes = 32 << 20
 // ErrEventTooLarge reports an event above MaxEventBytes.
 var ErrEventTooLarge = errors.New("an event is larger than 32 MiB")
 
-const initialFrameBuffer = 4 << 10
+const frameBufferBytes = 8 << 10
 
-// Event is one server-sent event. Its slices are valid until the framer next reads.
+// frameBuffers are lent to a framer only while it has bytes in hand.
+var frameBuffers = sync.Pool{New: func() any { return new([frameBufferBytes]byte) }}
+
+// Event is one server-sent event. Its slices are valid until the next call of Next.
 type Event struct {
 	// Raw holds the bytes as they came, the closing blank line included.
 	Raw  []byte
@@ -35,7 +39,11 @@ type Framer struct {
 	// afterCRLF says how the previous line ended.
 	afterCRLF bool
 	begun     bool
-	err       error
+	// first is all the buffer that a framer has while it waits between events.
+	first [1]byte
+	// name is the latest event name, which most events repeat.
+	name string
+	err  error
 }
 
 // NewFramer reads events from source.
@@ -48,6 +56,9 @@ func (f *Framer) Next() (Event, error) {
 		if event, ok := f.Buffered(); ok {
 			return event, nil
 		}
+		if f.start == len(f.buffer) {
+			f.release()
+		}
 		if f.err != nil {
 			return Event{}, f.err
 		}
@@ -57,6 +68,9 @@ func (f *Framer) Next() (Event, error) {
 
 // Buffered returns the next event if it has arrived already.
 func (f *Framer) Buffered() (Event, bool) {
+	if event, ok := f.plainEvent(); ok {
+		return event, true
+	}
 	for {
 		end := indexLineEnding(f.buffer[f.scanned:])
 		if end < 0 {
@@ -86,6 +100,45 @@ func (f *Framer) Buffered() (Event, bool) {
 	}
 }
 
+// plainEvent takes an event of the usual form in one step: perhaps a name, one
+// line of data and a blank line, each ended by LF.
+func (f *Framer) plainEvent() (Event, bool) {
+	const namePrefix, dataPrefix, longest = "event: ", "data: ", 2 << 10
+	// Once a line has been looked at, the event is long or came in pieces.
+	if !f.begun || f.scanned != f.start {
+		return Event{}, false
+	}
+	pending := f.buffer[f.start:min(len(f.buffer), f.start+longest)]
+	var name []byte
+	at := 0
+	if bytes.HasPrefix(pending, []byte(namePrefix)) {
+		if at = bytes.IndexByte(pending, '\n') + 1; at == 0 {
+			return Event{}, false
+		}
+		name = pending[len(namePrefix) : at-1]
+	}
+	if !bytes.HasPrefix(pending[at:], []byte(dataPrefix)) {
+		return Event{}, false
+	}
+	end := at + bytes.IndexByte(pending[at:], '\n')
+	if end < at || end+1 == len(pending) || pending[end+1] != '\n' || bytes.IndexByte(pending[:end], '\r') >= 0 {
+		return Event{}, false
+	}
+	f.start += end + 2
+	f.line, f.scanned, f.afterCRLF = f.start, f.start, false
+	return Event{Raw: pending[:end+2], Name: f.eventName(name), Data: pending[at+len(dataPrefix) : end : end]}, true
+}
+
+func (f *Framer) eventName(name []byte) string {
+	if len(name) == 0 {
+		return ""
+	}
+	if string(name) != f.name {
+		f.name = string(name)
+	}
+	return f.name
+}
+
 // Rest returns the bytes after the last whole event, parsed as far as they go.
 func (f *Framer) Rest() Event { return f.parse(f.buffer[f.start:]) }
 
@@ -108,6 +161,20 @@ func indexLineEnding(b []byte) int {
 	return -1
 }
 
+// release gives up a buffer that holds nothing still needed.
+func (f *Framer) release() {
+	recycle(f.buffer)
+	f.buffer, f.start, f.line, f.scanned = nil, 0, 0, 0
+}
+
+func recycle(buffer []byte) {
+	if cap(buffer) == frameBufferBytes {
+		frameBuffers.Put((*[frameBufferBytes]byte)(buffer[:frameBufferBytes]))
+	}
+}
+
+// fill reads once. Between events it asks for a single byte, so that a stream
+// holds no buffer while it waits; the rest of the event is then read at once.
 func (f *Framer) fill() {
 	pending := f.buffer[f.start:]
 	if len(pending) >= MaxEventBytes {
@@ -115,12 +182,13 @@ func (f *Framer) fill() {
 		return
 	}
 	switch {
+	case f.buffer == nil:
+		f.buffer = f.first[:0]
+	case cap(f.buffer) == len(f.first):
+		f.buffer = append(frameBuffers.Get().(*[frameBufferBytes]byte)[:0], pending...)
 	case len(pending) == cap(f.buffer):
-		size := min(max(initialFrameBuffer, 2*len(pending)), MaxEventBytes)
-		f.buffer = append(make([]byte, 0, size), pending...)
-	case len(pending) == 0 && cap(f.buffer) > 16*initialFrameBuffer:
-		// One huge event must not keep its memory for the rest of a long stream.
-		f.buffer = make([]byte, 0, initialFrameBuffer)
+		f.buffer = append(make([]byte, 0, min(2*len(pending), MaxEventBytes)), pending...)
+		recycle(pending)
 	case f.start > 0:
 		f.buffer = append(f.buffer[:0], pending...)
 	}
@@ -144,7 +212,7 @@ func (f *Framer) parse(raw []byte) Event {
 		value = bytes.TrimPrefix(value, []byte{' '})
 		switch string(field) {
 		case "event":
-			event.Name = string(value)
+			event.Name = f.eventName(value)
 		case "data":
 			if dataLines++; dataLines == 1 {
 				// Without spare capacity, joining a second line cannot write into Raw.

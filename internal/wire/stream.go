@@ -47,6 +47,7 @@ type Stream struct {
 	signature hash.Hash
 	// eventful says that the event at hand did more than carry output.
 	eventful bool
+	stencil  stencil
 
 	wantsUsage  bool
 	finished    bool
@@ -60,25 +61,33 @@ func NewStream(request *Request) *Stream {
 
 // Classify takes the stream's next event.
 func (s *Stream) Classify(event Event) Kind {
+	if event.Name == "error" {
+		return Failure
+	}
+	if s.stencil.fits(event.Data) {
+		s.outputs++
+		return Output
+	}
 	trimmed := bytes.TrimSpace(event.Data)
 	switch {
-	case event.Name == "error":
-		return Failure
 	case len(trimmed) == 0:
 		return Keepalive
 	case string(trimmed) == "[DONE]":
 		return s.done()
-	case !validObject(trimmed):
+	case !s.stencil.scan(trimmed, s.api.varying):
 		return Malformed
 	}
 	data := string(trimmed)
 	if hasError(data) {
 		return Failure
 	}
+	s.eventful = false
 	kind := s.api.classify(s, data)
 	switch kind {
 	case Output:
-		s.outputs++
+		if s.outputs++; !s.eventful {
+			s.stencil.keep(trimmed)
+		}
 	case End:
 		s.finished = true
 	}
@@ -113,6 +122,7 @@ func (s *Stream) Usage() Usage {
 }
 
 func (s *Stream) finishChoice(index int) {
+	s.eventful = true
 	if !s.finished && !slices.Contains(s.finishes, index) {
 		s.finishes = append(s.finishes, index)
 		s.finished = len(s.finishes) >= s.choices
