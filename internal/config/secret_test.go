@@ -54,9 +54,9 @@ func TestSecretFileRotates(t *testing.T) {
 			{"two\n", "two"}, {"", "two"}, {" \n", "two"}, {"a\nb", "two"}, {"a\x00", "two"}, {"six", "six"},
 		} {
 			write(t, file, step.content)
-			time.Sleep(rereadInterval - 1)
+			time.Sleep(rereadInterval - time.Nanosecond)
 			equal(t, fmt.Sprintf("just after %q", step.content), secret.Value(), before)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			equal(t, fmt.Sprintf("a second after %q", step.content), secret.Value(), step.want)
 			before = step.want
 		}
