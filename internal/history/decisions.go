@@ -39,6 +39,7 @@ func (h *History) AddDecision(d admission.Decision) {
 	decision := Decision{
 		At: d.At, Kind: d.Kind, Level: telemetry.DecisionLevel(d).String(),
 		Target: d.Target, Model: d.Model, Class: d.Class, Gate: d.Gate, Reason: d.Reason, From: d.From,
+		Objective: d.Objective, Threshold: telemetry.InMillis(d.Threshold),
 		Predicted: telemetry.InMillis(d.Predicted), Measured: telemetry.InMillis(d.Measured),
 	}
 	h.mu.Lock()

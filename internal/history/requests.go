@@ -45,9 +45,7 @@ func hasMissed(r *telemetry.Request) bool {
 	return false
 }
 
-func endOf(r *telemetry.Request) time.Time {
-	return r.Received.Add(time.Duration(r.Total * telemetry.Millis(time.Millisecond)))
-}
+func endOf(r *telemetry.Request) time.Time { return r.Received.Add(r.Total.Duration()) }
 
 // AddRequest records a finished request. It keeps a copy, in memory that it
 // reuses, so it neither allocates once warm nor keeps the caller's alive.

@@ -54,7 +54,7 @@ func (h *History) Series(class string, now time.Time) Series {
 		h.read(class, first+i, func(s *step) {
 			var sum Counts
 			for _, t := range s.tallies {
-				sum.add(t.Counts)
+				sum.Add(t.Counts)
 				if t.target != "" {
 					if answered[t.target] == nil {
 						answered[t.target] = column()
@@ -128,7 +128,7 @@ func (h *History) Traffic(class string, now time.Time) map[string]Traffic {
 		h.read(class, stepOf(now)-age, func(s *step) {
 			for _, t := range s.tallies {
 				traffic := byModel[t.model]
-				traffic.add(t.Counts)
+				traffic.Add(t.Counts)
 				if t.target != "" {
 					if traffic.Answered == nil {
 						traffic.Answered = map[string]int{}

@@ -51,7 +51,8 @@ type Counts struct {
 	Missed   int `json:"missed"`
 }
 
-func (c *Counts) add(other Counts) {
+// Add counts in those of other.
+func (c *Counts) Add(other Counts) {
 	c.Requests += other.Requests
 	c.Degraded += other.Degraded
 	c.Failed += other.Failed

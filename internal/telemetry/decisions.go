@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"math"
 	"time"
 
 	"go.uber.org/zap"
@@ -63,7 +64,14 @@ func decisionFields(d admission.Decision) (fields []zap.Field) {
 	addText("class", d.Class)
 	addText("gate", string(d.Gate))
 	addText("from", d.From)
+	addText("objective", d.Objective)
+	addTime("threshold_ms", d.Threshold)
 	addTime("predicted_ms", d.Predicted)
 	addTime("measured_ms", d.Measured)
 	return fields
+}
+
+// Duration undoes InMillis.
+func (m Millis) Duration() time.Duration {
+	return time.Duration(math.Round(float64(m)*1000)) * time.Microsecond
 }
