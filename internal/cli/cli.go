@@ -20,7 +20,7 @@ const defaultListen = "127.0.0.1:8080"
 func Register() {
 	caddycmd.RegisterCommand(caddycmd.Command{
 		Name:      "llm-failover",
-		Short:     "Runs, demonstrates and drills the LLM failover proxy",
+		Short:     "Runs, inspects, steers and drills the LLM failover proxy",
 		CobraFunc: addSubcommands,
 	})
 }
@@ -29,7 +29,7 @@ func addSubcommands(parent *cobra.Command) {
 	// Cobra reports a mistyped subcommand only under a parent that can run.
 	parent.Args = cobra.NoArgs
 	parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	parent.AddCommand(runCommand(), demoCommand(), drillCommand())
+	parent.AddCommand(runCommand(), demoCommand(), drillCommand(), statusCommand(), explainCommand(), drainCommand(), faultCommand(), qualifyCommand())
 }
 
 // untilInterrupted ends at Ctrl-C or SIGTERM.
