@@ -31,7 +31,7 @@ func (a *Attempt) markOverdue(now time.Time) {
 	a.overdue = true
 	a.deployment.probing.suspect = true
 	if a.race.sizeKnown {
-		a.node.jobs.backOff()
+		a.node.jobs.noteAnswer(true)
 	}
 	if a.race.sizeKnown && a.current() && !a.background {
 		a.deployment.overdueRun++
@@ -54,6 +54,7 @@ func (a *Attempt) judgeLate(t timing, now time.Time) {
 	}
 	if late {
 		a.grade = failedGrade
+		a.node.jobs.backOff()
 	}
 	a.observeLateness(&a.lane().live, t, now)
 }
@@ -119,6 +120,7 @@ func (a *Attempt) observeFirstToken(now time.Time) {
 	r.flow.model, r.flow.api = r.request.Model, a.api
 	if !a.overdue && r.objective != nil && !a.background {
 		a.notePrompt(now)
+		a.node.jobs.noteAnswer(false)
 		d.roomShown = max(d.roomShown, d.inFlight-d.waiting.Len()-d.waitingJobs.Len())
 	}
 	if !a.current() {

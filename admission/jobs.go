@@ -19,7 +19,9 @@ type jobPace struct {
 	wary bool
 	// perToken smooths the jobs' time for each token of work, and best is its lowest value.
 	perToken, best time.Duration
-	activeAt       time.Time
+	// overdue smooths the share of recent attempts here that were overdue.
+	overdue  float64
+	activeAt time.Time
 }
 
 func (p *jobPace) limit() int { return 1 + int(p.extra) }
@@ -37,6 +39,17 @@ func (p *jobPace) restart() { *p = jobPace{inFlight: p.inFlight, activeAt: p.act
 func (p *jobPace) backOff() {
 	if p.inFlight > 0 && p.inFlight <= p.limit() {
 		p.extra, p.wary = max(0, float64(p.inFlight)/2-1), true
+	}
+}
+
+// noteAnswer backs off once about three recent attempts are overdue. One is a normal tail.
+func (p *jobPace) noteAnswer(overdue bool) {
+	const weight, alarming = 1.0 / 16, 0.15
+	if p.overdue *= 1 - weight; !overdue {
+		return
+	}
+	if p.overdue += weight; p.overdue > alarming {
+		p.backOff()
 	}
 }
 

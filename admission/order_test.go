@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"fmt"
 	"testing"
 	"time"
 )
@@ -52,28 +51,6 @@ func TestEqualFallbacksShareByWeight(t *testing.T) {
 	w := warmWorld(chatClass(800*ms), local, a, b)
 	local.fail(fault{result: Failed})
 	wantBetween(t, "the heavier share", w.next(2*time.Minute, 800*ms).share("a"), 0.68, 0.82)
-}
-
-func BenchmarkChooseAmong100Targets(b *testing.B) {
-	for _, placement := range []string{"local", "remote"} {
-		b.Run(placement, func(b *testing.B) {
-			var servers []*server
-			for i := range 100 {
-				s := region(fmt.Sprint("t", i), 0)
-				s.Region = placement
-				servers = append(servers, s)
-			}
-			w := quietWorld(chatClass(800*ms), servers...)
-			request, now := w.request(), w.now()
-			b.ReportAllocs()
-			for b.Loop() {
-				request.Conversation++
-				race := w.router.Begin(request, now)
-				race.Next(now).Attempt.Finish(Outcome{Result: Cancelled}, now)
-				race.Close(now)
-			}
-		})
-	}
 }
 
 func TestAFewProbesOrderUnprovenFallbacks(t *testing.T) {

@@ -25,6 +25,7 @@ func randomHistory(seed uint64) *world {
 		s.Models[0].APIs = pick(r, []string{testAPI}, []string{testAPI, "messages"})
 		s.ProbeInterval, s.ColdStart = pick(r, 0, 500*ms, 500*ms), pick(r, 0, 0, 0, 2*sec)
 		s.gauges, s.ignoresCancel, s.neverWarm = r.IntN(2) == 0, r.IntN(4) == 0 && s.slots == 0, r.IntN(4) == 0
+		s.Passthrough = r.IntN(8) == 0
 		servers = append(servers, s)
 	}
 	chat, batch := chatClass(800*ms), chatClass(0)
@@ -46,11 +47,25 @@ func randomHistory(seed uint64) *world {
 		if r.IntN(8) == 0 {
 			w.bind()
 		}
+		if r.IntN(4) == 0 {
+			w.router.Drain(s.Name, r.IntN(3) == 0, w.now())
+			w.router.Share(s.Name, pick(r, "", testModel), r.IntN(10), w.now().Add(3*sec), w.now())
+		}
 	})
 	w.load(pick(r, 3.0, 30), historyLength, func(c *call) {
 		c.Class, c.API, c.Stream = pick(r, testClass, testClass, "batch"), pick(r, testAPI, testAPI, "messages"), r.IntN(5) > 0
 		c.SameRegion, c.NoFailover, c.Untimed = r.IntN(8) == 0, r.IntN(8) == 0, r.IntN(30) == 0
 		c.PromptTokens, c.patience = pick(r, 10, 300, 300, 8000), pick(r, 100*ms, 10*sec, 10*sec, 10*sec)
+		c.Reduced, c.reopens, c.Credential = r.IntN(10) == 0, r.IntN(4) == 0, r.Uint64N(4)
+		if c.Background = r.IntN(8) == 0; c.Background {
+			c.Stream = false
+		}
+		if r.IntN(3) == 0 {
+			relaxedTo(3 * sec)(c)
+		}
+		if r.IntN(10) == 0 {
+			c.Only = []string{"t0", "t2"}
+		}
 		if r.IntN(4) == 0 {
 			c.Requirements = []Requirement{{"residency", []string{"eu"}}}
 		}
@@ -80,6 +95,9 @@ func TestPolicyIsNeverViolated(t *testing.T) {
 				"requirement":  c.Requirements != nil && s.Labels["residency"] != "eu",
 				"same region":  c.SameRegion && s.Region != "local",
 				"no failover":  c.NoFailover && len(c.jobs) > 0 && c.jobs[0].server != s,
+				"drain":        w.ledger.drained[s.Name],
+				"state":        c.Only != nil && !slices.Contains(c.Only, s.Name),
+				"credential":   s.Passthrough && (c.Credential == 0 || c.Background),
 				"max attempts": len(c.jobs) >= 3,
 			} {
 				if broken {
@@ -106,6 +124,9 @@ func TestCapacityHoldsAndEverySlotIsReleasedOnce(t *testing.T) {
 				if capacity > 0 && s.maxHeld > capacity {
 					t.Errorf("%s held %d with a capacity of %d", s.Name, s.maxHeld, capacity)
 				}
+			}
+			if n := w.router.sites[s.Name].node; n.waiters != 0 || n.jobs.inFlight != 0 {
+				t.Errorf("%s still counts %d waiters and %d jobs", s.Name, n.waiters, n.jobs.inFlight)
 			}
 			// Only probes can still be running.
 			if counted := w.assess(s.Name).InFlight; counted != s.held || s.held > mostProbes {
@@ -165,9 +186,12 @@ func TestSameEvidenceGivesSameVerdict(t *testing.T) {
 			w := randomHistory(seed)
 			w.onDone = func(c *call) { paths[i] = append(paths[i], fmt.Sprint(c.sentAt, c.path(), c.startedAt)) }
 			// Asking for explanations must change nothing.
-			w.every(333*ms, func() {
+			w.every(133*ms, func() {
 				if i == 1 {
-					w.explain()
+					w.explain(asBatch)
+					w.router.Status(w.now())
+					w.router.Loads(w.now())
+					w.router.HasRoom(Request{Class: "batch", Model: testModel, Background: true}, w.now())
 				}
 			})
 			w.runUntil(historyLength / 2)
@@ -179,5 +203,24 @@ func TestSameEvidenceGivesSameVerdict(t *testing.T) {
 		if !slices.Equal(decisions[0], decisions[1]) {
 			t.Error("one history gave two lists of decisions")
 		}
+	})
+}
+
+func TestHasRoomForetellsTheFirstStep(t *testing.T) {
+	forEachHistory(t, func(t *testing.T, seed uint64) {
+		w := randomHistory(seed)
+		w.every(170*ms, func() {
+			request := w.request()
+			request.Background = w.arrivals.IntN(2) == 0
+			room, race := w.router.HasRoom(request, w.now()), w.router.Begin(request, w.now())
+			step := race.Next(w.now())
+			if room != (step.Action == Start) {
+				t.Fatalf("at %s, HasRoom said %t before %+v", w.clock, room, step)
+			}
+			if race.Close(w.now()); room {
+				step.Attempt.Finish(Outcome{Result: Cancelled}, w.now())
+			}
+		})
+		w.runUntil(historyLength / 2)
 	})
 }

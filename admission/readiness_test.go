@@ -168,3 +168,47 @@ func TestNextRequestIsServedOnceAnOutageEverywhereEnds(t *testing.T) {
 		wantBetween(t, string(result)+": misses", w.next(5*sec, 800*ms).missed, 0, 0)
 	}
 }
+
+func TestBodiesThatFailEverywhereExcludeNothing(t *testing.T) {
+	for _, count := range []int{2, 3} {
+		local, near, far := threeRegions()
+		w := quietWorld(chatClass(800*ms), []*server{local, near, far}[:count]...)
+		for _, s := range w.servers {
+			s.failLive(fault{result: Failed})
+		}
+		for range 8 {
+			w.ask()
+			w.runFor(300 * ms)
+		}
+		wantBetween(t, "exclusions", len(w.exclusions("")), 0, 0)
+	}
+}
+
+func TestFailuresAreNotExcusedForEver(t *testing.T) {
+	local, near, _ := threeRegions()
+	unprobed(local, near)
+	w := warmWorld(chatClass(800*ms), local, near)
+	local.fail(fault{result: Failed})
+	near.fail(fault{result: Failed})
+	w.runFor(2500 * ms)
+	wantBetween(t, "exclusions", len(w.exclusions("")), 2, 2)
+}
+
+func TestFailuresAreNotExcusedWhileATargetGoesUntried(t *testing.T) {
+	var servers []*server
+	for i, name := range []string{"a", "b", "c", "d"} {
+		s := region(name, 0)
+		if s.Tier, s.ProbeInterval = i, 0; name != "d" {
+			s.fail(fault{result: Failed})
+		}
+		servers = append(servers, s)
+	}
+	w := newWorld(1, []Class{chatClass(800 * ms)}, servers...)
+	for range 3 {
+		w.ask()
+		w.runFor(300 * ms)
+	}
+	if c := w.ask(); c.servedBy != "d" {
+		t.Errorf("tried %v", c.path())
+	}
+}

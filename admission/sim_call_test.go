@@ -13,6 +13,11 @@ type call struct {
 	// patience is how long the client waits for an answer to begin.
 	patience time.Duration
 
+	// onShortage, if set, is the degraded step that comes before the last resort.
+	onShortage func(*Race)
+	// reopens says that an answer which breaks is tried again.
+	reopens bool
+
 	world *world
 	race  *Race
 	jobs  []*job
@@ -28,6 +33,8 @@ type call struct {
 	// shortage is the first Exhausted step, after which the call is a last resort.
 	shortage Step
 	done     bool
+	// hedges counts the attempts that were started as hedges.
+	hedges int
 }
 
 func (w *world) request() Request {
@@ -80,6 +87,9 @@ func (c *call) step() {
 		}
 		switch step := c.race.Next(w.now()); step.Action {
 		case Start:
+			if step.Hedge {
+				c.hedges++
+			}
 			c.start(step.Attempt)
 		case Cancel:
 			c.jobs[slices.IndexFunc(c.jobs, func(j *job) bool { return j.attempt == step.Attempt })].abandon(Cancelled)
@@ -96,6 +106,11 @@ func (c *call) step() {
 			c.servedBy, c.waited = step.Attempt.Target(), w.clock-c.sentAt
 			c.abandonAllBut(step.Attempt)
 		case Exhausted:
+			if degrade := c.onShortage; degrade != nil {
+				c.onShortage = nil
+				degrade(c.race)
+				continue
+			}
 			if c.degraded() {
 				c.finish(Failed)
 				return
@@ -117,7 +132,15 @@ func (c *call) start(a *Attempt) {
 			c.step()
 		}
 	}
-	j.onEnd = func(outcome Outcome) { c.finish(outcome.Result) }
+	j.onEnd = func(outcome Outcome) {
+		if !c.reopens || outcome.Result != Failed {
+			c.finish(outcome.Result)
+			return
+		}
+		c.servedBy = ""
+		c.race.Reopen(nil, w.now())
+		c.step()
+	}
 	c.jobs, c.startedAt = append(c.jobs, j), append(c.startedAt, w.clock-c.sentAt)
 	w.server(a.Target()).send(j)
 }

@@ -31,6 +31,7 @@ type world struct {
 	servers []*server
 
 	decisions []Decision
+	cooldowns []Cooldown
 	// onStart sees each attempt of a call before it is sent.
 	onStart func(*call, *Attempt)
 	// onNext sees a call before its race is asked what to do, and onDone once it has ended.
@@ -94,6 +95,7 @@ func newWorld(seed uint64, classes []Class, servers ...*server) *world {
 // bind applies the present classes and targets, as a reload does.
 func (w *world) bind() {
 	policy := Policy{LocalRegion: "local", Classes: slices.Clone(w.classes), OnDecision: func(d Decision) { w.decisions = append(w.decisions, d) }}
+	policy.OnCooldown = func(c Cooldown) { w.cooldowns = append(w.cooldowns, c) }
 	for _, s := range w.servers {
 		policy.Targets = append(policy.Targets, s.Target)
 	}

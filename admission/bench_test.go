@@ -1,0 +1,87 @@
+package admission
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+// peers has evidence for every target. With away set, they are remote and home is down.
+func peers(count int, away bool) *world {
+	var servers []*server
+	for i := range count {
+		s := region(fmt.Sprint("t", i), 0)
+		if s.Region, s.ProbeInterval = "local", 30*sec; away && i > 0 {
+			s.Region, s.roundTrip = "remote", 80*ms
+		} else if away {
+			s.fail(fault{result: Failed})
+		}
+		servers = append(servers, s)
+	}
+	return quietWorld(chatClass(800*ms), servers...)
+}
+
+// forEachLayout gives each request a new conversation, the dearest case, at 10,000 requests a second.
+func forEachLayout(b *testing.B, serve func(a *Attempt, now time.Time)) {
+	for _, count := range []int{3, 100} {
+		for _, layout := range []string{"local", "remote"} {
+			b.Run(fmt.Sprint(count, "/", layout), func(b *testing.B) {
+				w := peers(count, layout == "remote")
+				request, now := w.request(), w.now()
+				b.ReportAllocs()
+				for b.Loop() {
+					now = now.Add(100 * time.Microsecond)
+					request.Conversation, request.Received = mix(request.Conversation+1), now
+					race := w.router.Begin(request, now)
+					serve(race.Next(now).Attempt, now)
+					race.Close(now)
+				}
+				if last := w.router.Explain(request, now).Targets[count-1]; !last.Proven {
+					b.Fatal("the evidence went stale")
+				}
+			})
+		}
+	}
+}
+
+func BenchmarkChoose(b *testing.B) {
+	forEachLayout(b, func(a *Attempt, now time.Time) { a.Finish(Outcome{Result: Cancelled}, now) })
+}
+
+func BenchmarkRequest(b *testing.B) {
+	forEachLayout(b, func(a *Attempt, now time.Time) {
+		a.Connected(true, now)
+		now = now.Add(200*ms + time.Duration(mix(uint64(now.UnixNano()))%50)*ms)
+		a.FirstToken(now)
+		a.Finish(Outcome{Result: Completed, Streaming: sec, LongestGap: 50 * ms, OutputTokens: 20}, now.Add(sec))
+	})
+}
+
+// BenchmarkWaiters joins one request to the queue and serves the first in it.
+func BenchmarkWaiters(b *testing.B) {
+	for _, count := range []int{100, 1000, 10_000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			local := region("local", 0)
+			local.Capacity, local.ProbeInterval = 1, 0
+			w := newWorld(1, []Class{chatClass(800 * ms)}, local)
+			request, now := w.request(), w.now()
+			join := func() *Race {
+				race := w.router.Begin(request, now)
+				race.Next(now)
+				return race
+			}
+			running, queue := w.router.Begin(request, now).Next(now).Attempt, make([]*Race, count)
+			for i := range queue {
+				queue[i] = join()
+			}
+			b.ReportAllocs()
+			for i := 0; b.Loop(); i = (i + 1) % count {
+				running.Connected(true, now)
+				running.FirstToken(now)
+				running.Finish(Outcome{Result: Completed}, now)
+				running.race.Close(now)
+				running, queue[i] = queue[i].Next(now).Attempt, join()
+			}
+		})
+	}
+}
