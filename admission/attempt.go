@@ -89,7 +89,11 @@ func (a *Attempt) Model() string { return a.modelName }
 func (a *Attempt) Pattern() string { return a.model.Pattern }
 
 func (r *Race) start(o *option, now time.Time) *Attempt {
-	a := r.seat(o).occupy(o.upstreamName(r.request.Model), now)
+	a := &r.first
+	if len(r.attempts) > 0 {
+		a = new(Attempt)
+	}
+	a.occupy(r.seat(o), o.upstreamName(r.request.Model), now)
 	a.race, a.api, a.streamed = r, r.request.API, r.request.Stream
 	a.reduced, a.background, a.promptTokens, a.credential = r.request.Reduced, r.request.Background, r.request.PromptTokens, r.credential(o)
 	a.waiting = a.waitingList().PushBack(a)
@@ -112,14 +116,13 @@ func (r *Race) start(o *option, now time.Time) *Attempt {
 }
 
 // occupy takes a slot. The connection counts as new until the attempt hears otherwise.
-func (s seat) occupy(model string, now time.Time) *Attempt {
-	a := &Attempt{seat: s, modelName: model, startedAt: now, level: s.deployment.inFlight, nodeLevel: s.node.inFlight, setup: s.node.link.Setup}
+func (a *Attempt) occupy(s seat, model string, now time.Time) {
+	*a = Attempt{seat: s, modelName: model, startedAt: now, level: s.deployment.inFlight, nodeLevel: s.node.inFlight, setup: s.node.link.Setup}
 	if s.cold(now) {
 		a.grace = s.ColdStart
 	}
 	s.node.inFlight++
 	s.deployment.inFlight++
-	return a
 }
 
 // clockStart is when the target's own time began to run.

@@ -18,7 +18,10 @@ func peers(count int, away bool) *world {
 		}
 		servers = append(servers, s)
 	}
-	return quietWorld(chatClass(800*ms), servers...)
+	w := newWorld(1, []Class{chatClass(800 * ms)}, servers...)
+	w.load(20*float64(count), 15*sec, func(c *call) { c.PromptTokens *= 3 })
+	w.runFor(18 * sec)
+	return w
 }
 
 // forEachLayout gives each request a new conversation, the dearest case, at 10,000 requests a second.
@@ -28,6 +31,7 @@ func forEachLayout(b *testing.B, serve func(a *Attempt, now time.Time)) {
 			b.Run(fmt.Sprint(count, "/", layout), func(b *testing.B) {
 				w := peers(count, layout == "remote")
 				request, now := w.request(), w.now()
+				request.PromptTokens = 1000
 				b.ReportAllocs()
 				for b.Loop() {
 					now = now.Add(100 * time.Microsecond)

@@ -36,7 +36,7 @@ func (r *Race) capacityGate(o *option, now time.Time) code {
 	case r.request.Background && o.yieldsToLive(now):
 		return codeYielding
 	}
-	return ""
+	return pass
 }
 
 // harmlessQueue is the queue that a full target clears in a small part of the
@@ -120,7 +120,7 @@ func (s seat) usableSlots(now time.Time) float64 {
 	d := s.deployment
 	if s.lane().excluded || s.node.dependency != "" || s.router.ledger.drained[s.Name] || d.stalled() ||
 		d.quotas.find(s.upstreamName(s.flow().model), 0).cooling(now) ||
-		s.rank > 0 && !s.carrying(now) && s.judgeTail(s.class.Objectives, 1, now).code != "" {
+		s.rank > 0 && !s.carrying(now) && s.judgeTail(s.class.Objectives, now).code != pass {
 		return 0
 	}
 	slots := s.configuredSlots(now)

@@ -8,13 +8,13 @@ import (
 
 // policyGate is never relaxed. home is the best-placed option that is not restricted, so far.
 func (r *Race) policyGate(s *standing, home *option) code {
-	if restriction := r.restriction(s, home); restriction != "" {
+	if restriction := r.restriction(s, home); restriction != pass {
 		return restriction
 	}
 	if r.router.ledger.drained[s.Name] {
 		return codeDrained
 	}
-	return ""
+	return pass
 }
 
 // restriction is the part of the policy gate that comes from the request and the configuration.
@@ -49,7 +49,7 @@ func (r *Race) restriction(s *standing, home *option) code {
 	case !r.fitsWindow(s.model.ContextWindow):
 		return codeContext
 	}
-	return ""
+	return pass
 }
 
 // unmet returns the first requirement that the target fails, or nil.
@@ -88,7 +88,7 @@ func (r *Router) Home(request Request) string {
 		if home != nil && o.rank != home.rank {
 			break
 		}
-		if race.restriction(&standing{option: o}, home) != "" {
+		if race.restriction(&standing{option: o}, home) != pass {
 			continue
 		}
 		if home = cmp.Or(home, o); name == "" || o.Name < name {

@@ -93,6 +93,7 @@ func (a *Attempt) record(metric Metric, value time.Duration, now time.Time) {
 	if !within(window.newestAt, now, tallyMemory) {
 		window.clear()
 	}
+	a.deployment.revision++
 	window.record(value, a.class.windowSize, now)
 }
 

@@ -15,7 +15,7 @@ func (r *Race) excuseFailures(standings []standing) {
 	}
 	// Where an untried target might have answered, only exclusions would lead there.
 	everywhere := !slices.ContainsFunc(standings, func(s standing) bool {
-		return s.policy == "" && s.tried == nil && !s.readiness.broken()
+		return s.policy == pass && s.tried == nil && !s.readiness.broken()
 	})
 	for i, a := range r.attempts {
 		repeat := i > 0 && a.site == r.attempts[0].site

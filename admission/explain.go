@@ -82,7 +82,7 @@ func (r *Race) explain(now time.Time) Explanation {
 	if r.flow.inTransition(r.class, now) {
 		e.Transition = r.flow.shiftedAt.Add(r.class.Transition).Sub(now)
 	}
-	standings := r.survey(true, now)
+	standings := r.surveyAll(now)
 	for i := range standings {
 		e.Targets = append(e.Targets, r.assess(&standings[i], now))
 	}
@@ -107,7 +107,7 @@ func (r *Race) explain(now time.Time) Explanation {
 
 func (r *Race) assess(s *standing, now time.Time) Assessment {
 	seat, d := r.seat(s.option), s.deployment
-	verdict := seat.judgeTail(r.class.Objectives, 1, now)
+	verdict := seat.judgeTail(r.class.Objectives, now)
 	a := Assessment{
 		Target: s.Name, Model: s.model.Pattern, State: seat.state(now),
 		Admitted: s.admitted(), Proven: verdict.proven, Budget: seat.budget(verdict, now),
@@ -115,11 +115,11 @@ func (r *Race) assess(s *standing, now time.Time) Assessment {
 		ErrorRate: d.outcomes.errors, TimeoutRate: d.outcomes.timeouts, CancelRate: d.outcomes.cancellations,
 	}
 	a.Verdicts = []Verdict{
-		{GatePolicy, string(s.policy), r.policyReason(s)},
-		{GateReadiness, string(s.readiness), r.readinessReason(s, now)},
-		{GateTail, string(s.tail), r.tailReason(s, verdict, now)},
-		{GateCapacity, string(s.capacity), r.capacityReason(s, now)},
-		{GateFailover, string(s.failover), r.failoverReason(s, now)},
+		{GatePolicy, s.policy.String(), r.policyReason(s)},
+		{GateReadiness, s.readiness.String(), r.readinessReason(s, now)},
+		{GateTail, s.tail.String(), r.tailReason(s, verdict, now)},
+		{GateCapacity, s.capacity.String(), r.capacityReason(s, now)},
+		{GateFailover, s.failover.String(), r.failoverReason(s, now)},
 	}
 	return a
 }

@@ -99,29 +99,32 @@ func (s *site) optionFor(pattern string) *option {
 	return nil
 }
 
-// noteTurnedAway counts a live request, once, at each target that it would have
-// liked as well as the chosen one and that had no slot. chosen is nil if it found none.
+// noteTurnedAway counts a live request, once, at the targets that it would have
+// preferred to the chosen one and that had no slot. chosen is nil if it found none.
 func (r *Race) noteTurnedAway(standings []standing, chosen *standing, now time.Time) {
 	if r.missed || r.request.Background {
 		return
 	}
-	held := cmp.Or(r.flow.duration, time.Second).Seconds()
-	for len(standings) > 0 && (chosen == nil || standings[0].rank <= chosen.rank) {
-		end, fit := 0, 0
-		for ; end < len(standings) && standings[end].rank == standings[0].rank; end++ {
-			if standings[end].fit() {
-				fit++
-			}
+	var peers []*option
+	// Only one of several equally placed targets would have had it.
+	spread := func() {
+		for _, o := range peers {
+			o.noteMissed(cmp.Or(r.flow.duration, time.Second).Seconds()/float64(len(peers)), now)
+			r.missed = true
 		}
-		for i := range standings[:end] {
-			if s := &standings[i]; s.capacity.refuses() && s.fit() && s.tried == nil {
-				// Equally placed targets would have shared such requests.
-				s.noteMissed(held/float64(fit), now)
-				r.missed = true
-			}
-		}
-		standings = standings[end:]
+		peers = peers[:0]
 	}
+	for i := range standings {
+		s := &standings[i]
+		if !s.capacity.refuses() || !s.fit() || s.tried != nil || chosen != nil && !r.prefers(s.option, chosen.option) {
+			continue
+		}
+		if len(peers) > 0 && peers[0].rank != s.rank {
+			spread()
+		}
+		peers = append(peers, s.option)
+	}
+	spread()
 }
 
 func (o *option) noteMissed(slotSeconds float64, now time.Time) {

@@ -34,6 +34,8 @@ type flow struct {
 	model, api string
 	// cost is what the class takes beyond a probe, by metric.
 	cost [len(metrics)]time.Duration
+	// revision changes with cost.
+	revision uint64
 
 	// leader is the first-choice target, and leaderRank its placement.
 	leader     string
@@ -99,8 +101,8 @@ func (f *flow) inTransition(c *class, now time.Time) bool {
 
 // noteLeader records a shift when the first choice moves to another placement,
 // or away from a target that is out.
-func (s seat) noteLeader(standings []standing, now time.Time) {
-	f := s.flow()
+func (r *Race) noteLeader(s seat, standings []standing, now time.Time) {
+	f := r.flow
 	if f.leader == s.Name {
 		return
 	}
@@ -121,7 +123,7 @@ func (s seat) noteLeader(standings []standing, now time.Time) {
 		Reason: fmt.Sprintf("the first choice moved from %s to %s, at %.1f requests a second", from, s.Name, f.attempts.perSecond(now)),
 	}
 	if at := slices.IndexFunc(standings, func(left standing) bool { return left.Name == from }); at >= 0 {
-		decision.Gate = standings[at].failedGate()
+		decision.Gate = r.settle(&standings[at]).failedGate()
 	}
 	if objective := s.class.headline(); decision.Predicted > 0 && objective != nil {
 		decision.Objective, decision.Threshold = objective.String(), s.class.limit(objective)

@@ -163,10 +163,10 @@ func (r *Race) review(a *Attempt, now time.Time) time.Time {
 func (r *Race) chooseBackup(current *Attempt, now time.Time) *standing {
 	standings := r.survey(true, now)
 	// A trial is a gamble, and a backup must not be one.
-	sound := func(s *standing) bool { return s.tried == nil && !s.trial && s.fit() && s.capacity == "" }
+	sound := func(s *standing) bool { return s.tried == nil && !s.trial && s.fit() && s.capacity == pass }
 	for _, passes := range []func(*standing) bool{
-		func(s *standing) bool { return sound(s) && s.failover == "" && s.region == current.region },
-		func(s *standing) bool { return sound(s) && s.failover == "" },
+		func(s *standing) bool { return sound(s) && s.failover == pass && s.region == current.region },
+		func(s *standing) bool { return sound(s) && s.failover == pass },
 		sound,
 	} {
 		if chosen := r.best(standings, passes); chosen != nil {
@@ -179,7 +179,7 @@ func (r *Race) chooseBackup(current *Attempt, now time.Time) *standing {
 		return nil
 	}
 	return keep(r.likeliest(standings, func(s *standing) bool {
-		return s.capacity == "" && !s.readiness.broken() && s.deployment.expectedWait(now) < waited/2
+		return s.capacity == pass && !s.readiness.broken() && s.deployment.expectedWait(now) < waited/2
 	}, now))
 }
 

@@ -33,6 +33,8 @@ const (
 // lane is the state of one class on one deployment.
 type lane struct {
 	excluded, recovering bool
+	// carriedAt is the last request sent here as admitted.
+	carriedAt time.Time
 	// since is the time of the last change of state. Attempts begun earlier are not judged.
 	since time.Time
 	// cause and why describe the exclusion.
@@ -55,8 +57,8 @@ type lane struct {
 	inFlight       int
 	// beaten says that the last first attempt here lost to its backup.
 	beaten bool
-	// observedAt is the last live observation; carriedAt, the last request sent here as admitted.
-	observedAt, carriedAt time.Time
+	// observedAt is the last live observation.
+	observedAt time.Time
 	// repeatFailedAt is when a request last failed here for the second time.
 	repeatFailedAt time.Time
 	forecast       forecast
@@ -221,6 +223,7 @@ func (s seat) become(state State, now time.Time) {
 		lane.carriedAt, lane.forecast.pending, lane.confirmed = time.Time{}, false, false
 		lane.reducedWindows, lane.fitsReduced = [len(metrics)]window{}, false
 		s.deployment.overdueRun = 0
+		s.deployment.revision++
 	}
 	lane.excluded, lane.recovering, lane.since = state == Excluded, state == Recovering, now
 }

@@ -51,6 +51,8 @@ type node struct {
 
 // deployment is the state of one model pattern on one target.
 type deployment struct {
+	// revision changes with anything that an estimate of its tail rests on.
+	revision uint64
 	pool
 	// waiting lists the live attempts that have no first token yet, oldest first.
 	// Jobs are listed apart: their long waits are no sign of a queue.

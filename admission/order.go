@@ -12,7 +12,8 @@ const (
 
 // best picks among the standings that pass a test: by placement, then proof,
 // then headroom, then the conversation's own order. It returns nil for none.
-func (r *Race) best(standings []standing, passes func(*standing) bool) *standing {
+func (r *Race) best(standings []standing, test func(*standing) bool) *standing {
+	passes := func(s *standing) bool { return test(r.settle(s)) }
 	start := 0
 	for start < len(standings) && !passes(&standings[start]) {
 		start++
@@ -28,41 +29,69 @@ func (r *Race) best(standings []standing, passes func(*standing) bool) *standing
 	if len(peers) == 1 {
 		return &peers[0]
 	}
-	anyProven, mostSlack, bestHint := false, math.Inf(-1), math.Inf(-1)
-	for i := range peers {
-		if s := &peers[i]; s.proven && passes(s) {
-			anyProven, mostSlack = true, max(mostSlack, s.slack)
-		} else if s.hinted && passes(s) {
-			bestHint = max(bestHint, s.slack)
+	// Judging is dear, and usually the few on which the choice rests do pass.
+	hoped := r.choose(peers, func(s *standing) bool { return s.unjudged || test(s) })
+	for _, s := range [...]*standing{hoped.chosen, hoped.mostSlack, hoped.bestHint} {
+		if s != nil && !passes(s) {
+			return r.choose(peers, passes).chosen
 		}
 	}
-	var chosen *standing
+	return hoped.chosen
+}
+
+// choice is one of several equally placed standings, and those against which it was measured.
+type choice struct{ chosen, mostSlack, bestHint *standing }
+
+// choose asks the test last, and only of a standing that would lead.
+func (r *Race) choose(peers []standing, passes func(*standing) bool) (c choice) {
+	mostSlack, bestHint := math.Inf(-1), math.Inf(-1)
+	for i := range peers {
+		if s := &peers[i]; s.proven && s.slack > mostSlack && passes(s) {
+			c.mostSlack, mostSlack = s, s.slack
+		} else if s.hinted && s.slack > bestHint && passes(s) {
+			c.bestHint, bestHint = s, s.slack
+		}
+	}
 	lowest := math.Inf(1)
 	for i := range peers {
 		s := &peers[i]
-		band := newcomerBand
-		if s.carrying {
+		// 1 - draw is never above the logarithm in the score, and settles most cases without it.
+		draw := r.draw(s.site)
+		if 1-draw > lowest*s.weight {
+			continue
+		}
+		band, carrying := newcomerBand, r.seat(s.option).carrying(r.router.survey.at)
+		if carrying {
 			band = carrierBand
 		}
-		if !passes(s) || anyProven && !s.proven && !s.home && !s.carrying || s.remote && s.proven && s.slack < mostSlack-band {
+		if c.mostSlack != nil && !s.proven && !s.home && !carrying || s.remote && s.proven && s.slack < mostSlack-band {
 			continue
 		}
 		if s.hinted && s.slack < bestHint-band && (s.remote || s.slack < 0) {
 			continue
 		}
-		// Weighted rendezvous hashing: a conversation moves only when its own target goes.
-		if score := -math.Log(unitHash(r.request.Conversation, s.seed)) / float64(max(s.Weight, 1)); score < lowest {
-			chosen, lowest = s, score
+		if score := r.score(s.site); score < lowest && passes(s) {
+			c.chosen, lowest = s, score
 		}
 	}
-	return chosen
+	return c
+}
+
+func (r *Race) draw(s *site) float64 { return unit(mix(r.order ^ s.seed)) }
+
+// score is weighted rendezvous hashing, lowest first: a conversation moves only when its own target goes.
+func (r *Race) score(s *site) float64 { return -math.Log(r.draw(s)) / s.weight }
+
+// prefers orders two targets by placement and then by the conversation's own order.
+func (r *Race) prefers(a, b *option) bool {
+	return a.rank < b.rank || a.rank == b.rank && r.score(a.site) < r.score(b.site)
 }
 
 // returning finds a target that has recovered but is still in its dwell or ramp.
 func (r *Race) returning(standings []standing) *standing {
 	return r.best(standings, func(s *standing) bool {
 		seat := r.seat(s.option)
-		back := s.readiness == codeRamping || seat.lane().excluded && seat.recovered() && (s.readiness == "" || s.readiness == codeFailing)
-		return back && s.policy == "" && s.tried == nil && s.capacity == ""
+		back := s.readiness == codeRamping || seat.lane().excluded && seat.recovered() && (s.readiness == pass || s.readiness == codeFailing)
+		return back && s.policy == pass && s.tried == nil && s.capacity == pass
 	})
 }

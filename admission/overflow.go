@@ -6,7 +6,7 @@ import "time"
 // learned limit, a queue or a suspected stall redirects it but never degrades it.
 func (r *Race) overflow(standings []standing, now time.Time) *standing {
 	busy := func(s *standing) bool {
-		return r.lastResort || (s.readiness == "" || s.readiness == codeStalled) && s.tail == "" && s.failover == ""
+		return r.lastResort || (s.readiness == pass || s.readiness == codeStalled) && s.tail == pass && s.failover == pass
 	}
 	least := r.likeliest(standings, busy, now)
 	if least == nil {
@@ -14,10 +14,10 @@ func (r *Race) overflow(standings []standing, now time.Time) *standing {
 	}
 	// A target that lacks only its reserve is a better bet than a growing queue,
 	// and one that is refused as slow is better than a queue that is already too long.
-	hopeless := least.capacity != "" && least.deployment.longestWait(now) > r.patience
+	hopeless := least.capacity != pass && least.deployment.longestWait(now) > r.patience
 	return r.likeliest(standings, func(s *standing) bool {
-		marginal := (s.tail == "" || s.tail == codeTooSlow) && r.mayFit(s.option, now)
-		return busy(s) || s.readiness == "" && s.capacity == "" && (marginal || hopeless && s.tail != codeUnproven)
+		marginal := (s.tail == pass || s.tail == codeTooSlow) && r.mayFit(s.option, now)
+		return busy(s) || s.readiness == pass && s.capacity == pass && (marginal || hopeless && s.tail != codeUnproven)
 	}, now)
 }
 
@@ -35,7 +35,7 @@ func (r *Race) likeliest(standings []standing, passes func(*standing) bool, now 
 	var leastWait time.Duration
 	for i := range standings {
 		s := &standings[i]
-		if s.policy != "" || s.tried != nil || s.capacity.refuses() || r.firmlyCooling(s.option, now) || !passes(s) {
+		if s.policy != pass || s.tried != nil || s.capacity.refuses() || r.firmlyCooling(s.option, now) || !passes(s) {
 			continue
 		}
 		doubt, wait := 0, s.deployment.expectedWait(now)
@@ -45,7 +45,7 @@ func (r *Race) likeliest(standings []standing, passes func(*standing) bool, now 
 		case s.capacity == codeRateLimit:
 			doubt = 1
 		}
-		if s.capacity == "" && s.readiness == "" && s.tail != codeLate {
+		if s.capacity == pass && s.readiness == pass && s.tail != codeLate {
 			// With room and no sign of trouble, the attempts that wait there are no queue.
 			wait = s.deployment.latestWait(now)
 		}

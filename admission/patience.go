@@ -31,7 +31,7 @@ func (r *Race) stayPut(standings []standing, alternative *standing, now time.Tim
 	}
 	failed := r.attempts[0]
 	at := slices.IndexFunc(standings, func(s standing) bool { return s.option == failed.option })
-	if at < 0 || standings[at].policy != "" || standings[at].capacity != "" || failed.lane().excluded {
+	if at < 0 || standings[at].policy != pass || standings[at].capacity != pass || failed.lane().excluded {
 		return Step{}, false
 	}
 	if r.repeatAt.IsZero() {
@@ -68,11 +68,11 @@ func (r *Race) waitForRoom(standings []standing, now time.Time) (Step, bool) {
 	r.dropWants(nil)
 	for i := range standings {
 		s := &standings[i]
-		if s.policy != "" {
+		if s.policy != pass {
 			continue
 		}
 		lastStart, paused := earliest(r.lastStart(s.option), r.request.WaitUntil), s.tried != nil && s.tried.paused
-		usable := r.lastResort || (s.eased || !r.seat(s.option).lane().excluded) && s.tail == ""
+		usable := r.lastResort || (s.eased || !r.seat(s.option).lane().excluded) && s.tail == pass
 		switch {
 		case !usable || s.tried != nil && !paused:
 		case r.firmlyCooling(s.option, now):

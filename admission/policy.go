@@ -104,6 +104,9 @@ type Objective struct {
 // lateShare is the share of observations that may exceed the limit.
 func (o Objective) lateShare() float64 { return 1 - o.Percentile/100 }
 
+// share gives a time as a share of the limit.
+func (o Objective) share(d time.Duration) float64 { return float64(d) / float64(o.Limit) }
+
 // tightestOf returns the objective with the lowest limit for a metric, or nil.
 func tightestOf(objectives []Objective, metric Metric) (tightest *Objective) {
 	for i := range objectives {

@@ -14,10 +14,12 @@ const historyLength = 90 * sec
 func pick[T any](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
 
 // randomHistory stages random targets, classes, faults, requests and reloads.
-func randomHistory(seed uint64) *world {
+func randomHistory(seed uint64) *world { return randomHistoryOf(seed, 2) }
+
+func randomHistoryOf(seed uint64, leastTargets int) *world {
 	r := rand.New(rand.NewPCG(seed, 3))
 	var servers []*server
-	for i := range 2 + r.IntN(4) {
+	for i := range leastTargets + r.IntN(4) {
 		s := region(fmt.Sprint("t", i), pick(r, 0, 80*ms, 200*ms))
 		s.Region, s.Labels = pick(r, "local", "local", "east", "west"), map[string]string{"residency": pick(r, "eu", "us")}
 		s.Tier, s.Weight, s.UseOn = r.IntN(2), r.IntN(3), pick(r, 0, 0, 0, OnFailure, OnFull|OnSlow)
@@ -222,5 +224,50 @@ func TestHasRoomForetellsTheFirstStep(t *testing.T) {
 			}
 		})
 		w.runUntil(historyLength / 2)
+	})
+}
+
+// An explanation judges every target, and a race only those that could be chosen.
+func TestShortCutsChangeNoChoice(t *testing.T) {
+	forEachHistory(t, func(t *testing.T, seed uint64) {
+		w, want, compared := randomHistoryOf(seed, 15), map[*call]string{}, 0
+		w.onNext = func(c *call) {
+			if len(c.jobs) == 0 && c.race.granted == nil && c.race.looser == nil {
+				want[c] = w.router.Explain(c.Request, w.now()).Choice
+			} else {
+				delete(want, c)
+			}
+		}
+		w.onStart = func(c *call, a *Attempt) {
+			if want[c] == "" {
+				return
+			}
+			if compared++; a.Target() != want[c] {
+				t.Fatalf("at %s, %s was chosen in place of %s", w.clock, a.Target(), want[c])
+			}
+		}
+		w.runUntil(historyLength / 4)
+		wantBetween(t, "choices compared", compared, 10, 10_000)
+	})
+}
+
+func TestKeptWeighingsMatchTheEvidence(t *testing.T) {
+	forEachHistory(t, func(t *testing.T, seed uint64) {
+		w := randomHistory(seed)
+		w.after(historyLength/2, func() {
+			unprobed(w.servers...)
+			w.bind()
+		})
+		w.every(730*ms, func() {
+			race := w.router.glance(w.request(), w.router.route(testModel), w.now())
+			for _, s := range race.surveyAll(w.now()) {
+				fresh := race.seat(s.option).judgeTail(race.class.Objectives, w.now())
+				if !s.home && race.leeway(w.now()) == 1 && (s.proven != fresh.proven || !s.hinted && s.slack != fresh.slack) {
+					t.Fatalf("at %s, %s is weighed as %+v, against %+v", w.clock, s.Name, s, fresh)
+				}
+			}
+		})
+		// All evidence goes stale in the end.
+		w.runUntil(historyLength + probeMemory)
 	})
 }

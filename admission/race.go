@@ -18,6 +18,8 @@ type Race struct {
 	class   *class
 	route   *route
 	flow    *flow
+	// order is the conversation, scattered for hashing.
+	order uint64
 
 	// objective bounds the wait for an answer to begin; it is nil when none applies.
 	objective *Objective
@@ -31,7 +33,10 @@ type Race struct {
 	patience, usualPatience time.Duration
 
 	attempts []*Attempt
-	winner   *Attempt
+	// first and firstOnly spare the usual request two allocations.
+	first     Attempt
+	firstOnly [1]*Attempt
+	winner    *Attempt
 	// granted has a slot but has not been handed to the caller.
 	granted *Attempt
 	// tooSmallWindow is a context window that the prompt is known to exceed.
@@ -75,11 +80,11 @@ func (r *Router) newRace(request Request, rt *route, now time.Time) *Race {
 	if request.Received.IsZero() {
 		request.Received = now
 	}
-	race := &Race{router: r, request: request, class: r.named[request.Class], route: rt, begunAt: now}
+	race := &Race{router: r, request: request, class: r.named[request.Class], route: rt, order: mix(request.Conversation), begunAt: now}
 	if rt == nil {
 		return race
 	}
-	race.flow = rt.flows[race.class.index]
+	race.flow, race.attempts = rt.flows[race.class.index], race.firstOnly[:0]
 	if race.objective = race.class.tightest[FirstToken.index()]; race.objective == nil || !request.Stream {
 		race.objective = race.class.tightest[Total.index()]
 	}
@@ -189,7 +194,7 @@ func (r *Race) Next(now time.Time) Step {
 // startNext chooses a target when no attempt is running.
 func (r *Race) startNext(now time.Time) Step {
 	if len(r.attempts) >= r.class.MaxAttempts {
-		return r.exhausted(r.survey(true, now), now)
+		return r.exhausted(r.surveyAll(now), now)
 	}
 	standings := r.survey(false, now)
 	chosen := r.best(standings, (*standing).available)
@@ -238,14 +243,16 @@ func (r *Race) admit(chosen *standing, standings []standing, now time.Time) *Att
 	}
 	seat.startCarrying(now)
 	// Overflow, a ramp and a request's own restrictions do not move the class's first choice.
-	moved := !slices.ContainsFunc(standings, func(s standing) bool {
-		return s.rank < chosen.rank && (s.restricted() || s.fit() || s.readiness == codeRamping || s.readiness == codeStalled)
-	})
+	moved := true
+	for i := 0; moved && standings[i].rank < chosen.rank; i++ {
+		s := &standings[i]
+		moved = !s.restricted() && !s.fit() && s.readiness != codeRamping && s.readiness != codeStalled
+	}
 	// Nor does the end of a cooldown, until the target has answered again.
 	q := r.quota(chosen.option)
 	answering := q == nil || !chosen.deployment.servedAt.Before(q.coolsUntil)
 	if moved && answering && len(r.attempts) == 0 && !seat.lane().recovering {
-		seat.noteLeader(standings, now)
+		r.noteLeader(seat, standings, now)
 	}
 	return r.start(chosen.option, now)
 }

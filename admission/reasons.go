@@ -81,11 +81,11 @@ func (r *Race) tailReason(s *standing, verdict tailVerdict, now time.Time) strin
 		sum += " + client network " + r.class.ClientNetwork.String()
 	}
 	switch {
-	case verdict.code == "":
+	case verdict.code == pass:
 		return fmt.Sprintf("%s fits %s", sum, verdict.objective.Limit)
-	case s.tail != "":
+	case s.tail != pass:
 		return fmt.Sprintf("%s exceeds %s", sum, verdict.objective.Limit)
-	case s.home || s.carrying:
+	case s.home || r.seat(s.option).carrying(now):
 		return fmt.Sprintf("%s exceeds %s, but it keeps its traffic until it is measurably late", sum, verdict.objective.Limit)
 	}
 	return fmt.Sprintf("%s exceeds %s, but fits the transition's factor of %g", sum, verdict.objective.Limit, r.class.TransitionFactor)
@@ -125,7 +125,7 @@ func (r *Race) failoverReason(s *standing, now time.Time) string {
 		return "the conversation would not be moved"
 	}
 	m, outcome := r.predictMove(s.option, now), "is accepted against"
-	if s.failover != "" {
+	if s.failover != pass {
 		outcome = "exceeds"
 	}
 	return fmt.Sprintf("tail and reserve %s + new connection %s + cold prompt %s + cold model %s %s %s",

@@ -52,15 +52,15 @@ func (r *Race) ease(s *standing, now time.Time) {
 	seat := r.seat(s.option)
 	seat.reduced = r.request.Reduced
 	if s.tail == codeLate || s.tail == codeTooSlow {
-		verdict := seat.judgeTail(r.looser, 1, now)
+		verdict := seat.judgeTail(r.looser, now)
 		// Attempts that never answer leave no samples.
 		silent := s.deployment.stalled() && s.deployment.longestWait(now) > r.patience
-		if verdict.objective == nil || verdict.code != "" || silent {
+		if verdict.objective == nil || verdict.code != pass || silent {
 			return
 		}
-		s.tail, s.eased, s.proven, s.slack = "", true, verdict.proven, verdict.slack
+		s.tail, s.eased, s.proven, s.slack = pass, true, verdict.proven, verdict.slack
 	}
-	if s.failover != "" && !r.moveTooSlow(s, seat, tightestOf(r.looser, r.objective.Metric), r.patience, now) {
-		s.failover, s.eased = "", true
+	if s.failover != pass && !r.moveTooSlow(s, seat, tightestOf(r.looser, r.objective.Metric), r.patience, now) {
+		s.failover, s.eased = pass, true
 	}
 }

@@ -3,7 +3,6 @@ package admission
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -21,8 +20,7 @@ type Router struct {
 	prefixed []*route
 	// windowSize is the largest of the classes', since they share the probes' windows.
 	windowSize int
-	// standings is reused by each survey.
-	standings []standing
+	survey     survey
 	// glances numbers the hypothetical races.
 	glances  uint64
 	releases []func()
@@ -59,31 +57,9 @@ type site struct {
 	region string
 	remote bool
 	seed   uint64
+	weight float64
 	// options holds the site's entry in every route.
 	options []*option
-}
-
-// route lists the options for all model names that match the same patterns.
-type route struct {
-	pattern string
-	// options is ordered by placement: tier, then the local region.
-	options []*option
-	flows   []*flow // by class
-	// projections spread each class's demand over the options. Hypothetical races write only to sketches.
-	projections, sketches []projection
-}
-
-// option is one target's way to serve a route.
-type option struct {
-	*site
-	route      *route
-	model      *Model
-	deployment *deployment
-	lanes      []*lane // by class
-	// rank is equal for equally placed options.
-	rank int
-	// position is its index in the route.
-	position int
 }
 
 // Bind applies a policy. It changes no evidence, so a policy that is bound and
@@ -110,6 +86,7 @@ func (l *Ledger) Bind(policy Policy) *Router {
 			node:   l.nodes.hold(r, nodeKey{target.Name, target.Address}),
 			region: region,
 			remote: policy.LocalRegion != "" && region != policy.LocalRegion,
+			weight: float64(max(target.Weight, 1)),
 			seed:   xxhash.Sum64String(target.Name),
 		}
 	}
@@ -130,95 +107,6 @@ func (r *Router) bindClass(index int) {
 	}
 	r.windowSize = max(r.windowSize, c.windowSize)
 	r.classes, r.named[c.Name] = append(r.classes, c), c
-}
-
-func (r *Router) bindRoute(pattern string) {
-	if r.exact[pattern] != nil || slices.ContainsFunc(r.prefixed, func(rt *route) bool { return rt.pattern == pattern }) {
-		return
-	}
-	classes := r.policy.Classes
-	rt := &route{pattern: pattern, projections: make([]projection, len(classes)), sketches: make([]projection, len(classes))}
-	for _, c := range classes {
-		rt.flows = append(rt.flows, r.ledger.flows.hold(r, flowKey{pattern, c.Name}))
-	}
-	for _, target := range r.policy.Targets {
-		model := bestMatch(target.Models, pattern)
-		if model == nil {
-			continue
-		}
-		key := deploymentKey{nodeKey{target.Name, target.Address}, model.Pattern, model.Upstream}
-		o := &option{site: r.sites[target.Name], route: rt, model: model}
-		o.deployment = r.ledger.deployments.hold(r, key)
-		for _, c := range classes {
-			o.lanes = append(o.lanes, r.ledger.lanes.hold(r, laneKey{key, c.Name}))
-		}
-		rt.options = append(rt.options, o)
-		o.options = append(o.options, o)
-	}
-	slices.SortStableFunc(rt.options, comparePlacement)
-	for i, o := range rt.options[1:] {
-		o.position = i + 1
-		if o.rank = rt.options[i].rank; comparePlacement(rt.options[i], o) != 0 {
-			o.rank++
-		}
-	}
-	if isWildcard(pattern) {
-		r.prefixed = append(r.prefixed, rt)
-	} else {
-		r.exact[pattern] = rt
-	}
-}
-
-func comparePlacement(a, b *option) int {
-	switch {
-	case a.Tier != b.Tier:
-		return cmp.Compare(a.Tier, b.Tier)
-	case a.remote == b.remote:
-		return 0
-	case b.remote:
-		return -1
-	}
-	return 1
-}
-
-func isWildcard(pattern string) bool { return strings.HasSuffix(pattern, "*") }
-
-func matchesPrefix(pattern, name string) bool {
-	return isWildcard(pattern) && strings.HasPrefix(name, pattern[:len(pattern)-1])
-}
-
-// bestMatch prefers the exact name, then the longest prefix.
-func bestMatch(models []Model, name string) (best *Model) {
-	for i := range models {
-		model := &models[i]
-		if model.Pattern == name {
-			return model
-		}
-		if matchesPrefix(model.Pattern, name) && (best == nil || len(model.Pattern) > len(best.Pattern)) {
-			best = model
-		}
-	}
-	return best
-}
-
-func (r *Router) route(model string) *route {
-	if rt := r.exact[model]; rt != nil {
-		return rt
-	}
-	for _, rt := range r.prefixed {
-		if matchesPrefix(rt.pattern, model) {
-			return rt
-		}
-	}
-	return nil
-}
-
-// Pattern gives the configured pattern under which a client's model name is routed.
-func (r *Router) Pattern(model string) (pattern string, ok bool) {
-	if rt := r.route(model); rt != nil {
-		return rt.pattern, true
-	}
-	return "", false
 }
 
 // Close drops the state that no other router holds. Races that have begun still run to their end.
@@ -249,19 +137,3 @@ func (r *Router) unlock() {
 		}
 	}
 }
-
-// seat is one class on one option: the unit that is admitted or excluded.
-type seat struct {
-	router *Router
-	*option
-	class *class
-	// reduced says that the request is capped or trimmed. Such requests have windows of their own.
-	reduced bool
-}
-
-func (s seat) lane() *lane { return s.lanes[s.class.index] }
-
-func (s seat) flow() *flow { return s.route.flows[s.class.index] }
-
-// upstreamName is the target's name for the model that a client asked for.
-func (o *option) upstreamName(requested string) string { return cmp.Or(o.model.Upstream, requested) }

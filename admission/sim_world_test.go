@@ -15,7 +15,8 @@ const (
 	testAPI   = "chat"
 )
 
-var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+// epoch carries a monotonic reading, as real times do. No decision depends on its value.
+var epoch = time.Now()
 
 // world drives a real Router through its exported API, on simulated time and one goroutine.
 type world struct {

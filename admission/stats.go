@@ -85,7 +85,9 @@ func mix(x uint64) uint64 {
 }
 
 // unitHash maps a pair of numbers evenly into (0, 1).
-func unitHash(a, b uint64) float64 { return (float64(mix(mix(a)^b)>>12) + 0.5) / (1 << 52) }
+func unitHash(a, b uint64) float64 { return unit(mix(mix(a) ^ b)) }
+
+func unit(hash uint64) float64 { return (float64(int64(hash>>12)) + 0.5) / (1 << 52) }
 
 // meter estimates events per second.
 type meter struct {

@@ -62,10 +62,10 @@ func (r *Race) exhausted(standings []standing, now time.Time) Step {
 			refusal = AllDrained
 		case s.policy == codeContext:
 			refusal = PromptTooLong
-		case s.policy != "" && s.policy != codeWrongAPI && refusal == UnsupportedAPI:
+		case s.policy != pass && s.policy != codeWrongAPI && refusal == UnsupportedAPI:
 			refusal = Forbidden
 		}
-		if s.policy != "" {
+		if s.policy != pass {
 			continue
 		}
 		eligible++
@@ -74,7 +74,7 @@ func (r *Race) exhausted(standings []standing, now time.Time) Step {
 			cooling++
 			coolsUntil = earliest(coolsUntil, r.quota(s.option).coolsUntil)
 		case s.tried != nil:
-		case s.capacity.refuses(), r.request.Background && s.capacity != "":
+		case s.capacity.refuses(), r.request.Background && s.capacity != pass:
 			full++
 		default:
 			untried++

@@ -16,6 +16,8 @@ const (
 	modelMemory = 5 * time.Minute
 	// ampleSamples is the live evidence that outweighs probes and tests a forecast.
 	ampleSamples = 45
+	// marginStep is how often the margin for a wrong forecast fades a little.
+	marginStep = 10 * time.Second
 	// longAllowance multiplies the best normal time of a request too long for its objective.
 	longAllowance = 1.25
 )
@@ -36,7 +38,7 @@ func (f *forecast) margin(now time.Time) time.Duration {
 	if f.shortfall == 0 {
 		return 0
 	}
-	return scale(f.shortfall, math.Exp2(-now.Sub(f.checkedAt).Seconds()/halfLife.Seconds()))
+	return scale(f.shortfall, math.Exp2(-now.Sub(f.checkedAt).Truncate(marginStep).Seconds()/halfLife.Seconds()))
 }
 
 func (s seat) carrying(now time.Time) bool { return within(s.lane().carriedAt, now, carryMemory) }
@@ -79,8 +81,8 @@ type tailVerdict struct {
 	slack float64
 }
 
-// judgeTail holds the objectives, multiplied by leeway, against the evidence.
-func (s seat) judgeTail(objectives []Objective, leeway float64, now time.Time) tailVerdict {
+// judgeTail holds the objectives against the evidence.
+func (s seat) judgeTail(objectives []Objective, now time.Time) tailVerdict {
 	verdict := tailVerdict{proven: true, slack: 1}
 	for i := range objectives {
 		objective := &objectives[i]
@@ -90,8 +92,7 @@ func (s seat) judgeTail(objectives []Objective, leeway float64, now time.Time) t
 			verdict.proven = verdict.proven && s.unmeasurable(objective.Metric, now)
 			continue
 		}
-		limit := scale(s.class.limit(objective), leeway) - s.flow().handling
-		if slack := float64(limit-e.bound()) / float64(objective.Limit); verdict.objective == nil || slack < verdict.slack {
+		if slack := objective.share(s.class.limit(objective) - s.flow().handling - e.bound()); verdict.objective == nil || slack < verdict.slack {
 			verdict.objective, verdict.estimate, verdict.slack = objective, e, slack
 		}
 	}
@@ -164,7 +165,10 @@ func (o *option) cold(now time.Time) bool {
 func (rt *route) prefillCost(size int) time.Duration {
 	best := &rt.options[0].deployment.firstToken
 	for _, o := range rt.options[1:] {
-		if line := &o.deployment.firstToken; !best.covers(size) && line.reach > best.reach {
+		if best.covers(size) {
+			break
+		}
+		if line := &o.deployment.firstToken; line.reach > best.reach {
 			best = line
 		}
 	}
@@ -188,6 +192,9 @@ func (rt *route) allowance(metric Metric, size int, limit time.Duration) (allowe
 		normal := min(line.at(0), scale(limit, 1/longAllowance)) + line.costOf(size)
 		if line.costOf(size) < limit/4 {
 			normal = 0
+		}
+		if scale(normal, longAllowance) <= limit {
+			return limit, true
 		}
 		if !known || normal < best {
 			best, known = normal, true
@@ -216,7 +223,9 @@ func (s seat) learnCost(metric Metric) {
 	if metric == FirstToken {
 		percentile = min(percentile, 50)
 	}
-	s.flow().cost[metric.index()] = max(0, live.estimate(percentile).tail-probes.estimate(50).tail)
+	if f, cost := s.flow(), max(0, live.estimate(percentile).tail-probes.estimate(50).tail); cost != f.cost[metric.index()] {
+		f.cost[metric.index()], f.revision = cost, f.revision+1
+	}
 }
 
 // startCarrying notes the forecast on which a fallback takes on a class.
@@ -239,6 +248,7 @@ func (s seat) checkForecast(metric Metric, now time.Time) {
 	if f.seen++; !f.pending || f.seen < ampleSamples || window.samples() < minSamples {
 		return
 	}
+	s.deployment.revision++
 	measured := window.estimate(objective.Percentile).tail
 	f.pending, f.shortfall, f.checkedAt = false, max(measured-f.predicted, f.margin(now)/2), now
 	s.decide(Decision{
