@@ -70,7 +70,7 @@ func checkReadRequest(t *testing.T, body []byte) bool {
 	t.Helper()
 	plain := bytes.TrimPrefix(body, []byte(bom))
 	want, ok := referenceRead(plain)
-	for _, api := range []*wire.API{wire.Chat, wire.Completions, wire.Responses} {
+	for _, api := range []*wire.API{wire.Chat, wire.Completions, wire.Responses, wire.Messages} {
 		request, problem := wire.ReadRequest(api, body)
 		if (problem == nil) != ok {
 			t.Fatalf("%q: got problem %+v, but the reference accepts it: %v", body, problem, ok)
@@ -83,6 +83,9 @@ func checkReadRequest(t *testing.T, body []byte) bool {
 		}
 		if request.Choices < 1 || request.PromptTokens < 0 || request.MaxOutput < 0 {
 			t.Fatalf("%q: a count is out of range in %+v", body, request)
+		}
+		if job, problem := wire.ReadRequest(api, request.Unstreamed()); problem != nil || job.Stream || job.WantsUsage {
+			t.Fatalf("%q: unstreamed, it became %q", body, request.Unstreamed())
 		}
 		other := "other"
 		if want.Model == other {
@@ -152,5 +155,9 @@ func FuzzReadRequest(f *testing.F) {
 	for _, tc := range conversations {
 		f.Add([]byte(`{"model":"m",` + tc.later + `}`))
 	}
+	for _, tc := range namedState {
+		f.Add([]byte(`{"model":"m",` + tc.members + `}`))
+	}
+	f.Add([]byte(`{"model":"m","input":"` + prompt(append([]string{"é", "世界", "😀"}, codeWords...), 400) + `"}`))
 	f.Fuzz(func(t *testing.T, body []byte) { checkReadRequest(t, body) })
 }

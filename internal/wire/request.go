@@ -60,7 +60,7 @@ type fields struct {
 // ReadRequest validates a body for an API. The request keeps the body.
 func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	body = bytes.TrimPrefix(body, byteOrderMark)
-	if !utf8.Valid(body) {
+	if !validUTF8(body) {
 		return nil, badRequest("invalid_json", "The body is not UTF-8. Save or send it as UTF-8.")
 	}
 	request := &Request{API: api, body: body}

@@ -129,3 +129,38 @@ func TestProbesAreValidRequests(t *testing.T) {
 		}
 	}
 }
+
+func TestStructured(t *testing.T) {
+	for members, want := range map[string]bool{
+		`"response_format":{"type":"json_object"}`:            true,
+		`"text":{"format":{"type":"json_schema"}}`:            true,
+		`"output_config":{"format":{"type":"json_schema"}}`:   true,
+		`"json_schema":{}`:                                    true,
+		`"grammar":"root ::= x"`:                              true,
+		`"guided_choice":["a"],"response_format":null`:        true,
+		`"structured_outputs":{"regex":"a"}`:                  true,
+		`"response_format":{"type":"text"}`:                   false,
+		`"text":{"format":{"type":"text"},"verbosity":"low"}`: false,
+		`"output_config":{"effort":"low"}`:                    false,
+		`"grammar":"","guided_json":null,"json_schema":null`:  false,
+		`"guided_decoding_backend":"auto"`:                    false,
+		`"metadata":{"grammar":"a"}`:                          false,
+	} {
+		if got := mustRead(t, wire.Chat, `{"model":"m",`+members+`}`).Structured; got != want {
+			t.Errorf("%s: got %v", members, got)
+		}
+	}
+}
+
+func TestUnstreamed(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"model":"m","a":{"stream":true}}`:                                         `{"model":"m","a":{"stream":true}}`,
+		`{"model":"m", "stream" : true , "stream_options":{"include_usage":true} }`: `{"model":"m", "stream" : false }`,
+		`{ "stream_options":null, "Stream_Options":{},"stream":true,"model":"m"}`:   `{ "stream":false,"model":"m"}`,
+		`{"model":"m","stream_options":{},"n":1.0}`:                                 `{"model":"m","n":1.0}`,
+	} {
+		if got := string(mustRead(t, wire.Chat, body).Unstreamed()); got != want {
+			t.Errorf("%s: got %s, want %s", body, got, want)
+		}
+	}
+}

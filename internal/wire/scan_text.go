@@ -1,9 +1,6 @@
 package wire
 
-import (
-	"encoding/binary"
-	"math/bits"
-)
+import "math/bits"
 
 const (
 	ones, highs = 0x0101010101010101, 0x8080808080808080
@@ -22,7 +19,7 @@ func (s *scanner) text(start int) int {
 			return s.longText(start, i)
 		}
 		if i+8 <= len(data) {
-			found := special(binary.LittleEndian.Uint64(data[i:]))
+			found := special(word(data[i:]))
 			if found == 0 {
 				i += 8
 				continue
@@ -59,7 +56,7 @@ func (s *scanner) longText(start, i int) int {
 	if end, ok := s.known.end(start); ok {
 		return end
 	}
-	for i = skipBlocks(s.data, i); i < len(s.data); {
+	for i = skipBlocks(s.data, i); i < len(s.data); i = skipBlocks(s.data, i) {
 		if s.data[i] == '"' {
 			s.known.add(span{start, i + 1})
 			return i + 1
@@ -98,40 +95,55 @@ func (k *knownTexts) end(start int) (end int, ok bool) {
 // fault or near the end of data. It first turns a block into one bit for each
 // special byte, so that finding an escape does not wait on checking the one before.
 func skipBlocks(data []byte, i int) int {
-	for i+blockBytes+longestEscape <= len(data) {
+	// escaped is 1 if the block begins with the second byte of an escape.
+	var escaped uint64
+	for ; i+blockBytes+longestEscape <= len(data); i += blockBytes {
 		block := (*[blockBytes + longestEscape]byte)(data[i:])
-		var found uint64
-		for at := 0; at < blockBytes; at += 16 {
-			found = found>>16 | gather(special(binary.LittleEndian.Uint64(block[at:])))>>8 |
-				gather(special(binary.LittleEndian.Uint64(block[at+8:])))
-		}
-		next := blockBytes
-		for found != 0 {
-			at := bits.TrailingZeros64(found) % blockBytes
+		starts := escapeStarts(specialBits((*[blockBytes]byte)(block[:])) &^ escaped)
+		for escaped = starts >> (blockBytes - 1); starts != 0; starts &= starts - 1 {
+			at := bits.TrailingZeros64(starts) % blockBytes
 			escape := (*[longestEscape]byte)(block[at:])
 			if escape[0] != '\\' || escapeFlags[escape[1]]&shortEscape == 0 && !isUnicodeEscape(escape) {
 				return i + at
 			}
-			// The escaped byte may look special too, and may lie in the next block.
-			found &^= (found & -found) * 3
-			next = at + 2
 		}
-		i += max(next, blockBytes)
 	}
-	return i
+	return i + int(escaped)
 }
 
-// special sets the high bit of each byte that is a quote, a backslash or a control character.
-func special(word uint64) uint64 {
-	low := word &^ highs
+// escapeStarts keeps the first bit of each run and every second one after it: the bytes between are escaped.
+func escapeStarts(special uint64) uint64 {
+	const even = 0x5555555555555555
+	// Adding a run's first bit carries through the run, and so clears it.
+	evenRuns := special &^ (special + special&^(special<<1)&even)
+	return evenRuns&even | special&^evenRuns&^even
+}
+
+// special sets the high bit of each byte that is a quote, a backslash or a control
+// character. By a borrow, it may also flag a # or ] that follows a flagged byte.
+func special(w uint64) uint64 {
 	// With its second bit flipped, a quote comes right after the control characters.
-	notQuoteOrControl := (low ^ 2*ones) + (0x80-0x21)*ones
-	notBackslash := (low ^ '\\'*ones) + 0x7f*ones
-	return ^(notQuoteOrControl&notBackslash | word) & highs
+	return ((w ^ 2*ones - 0x21*ones) | (w ^ '\\'*ones - ones)) &^ w & highs
 }
 
-// gather packs the high bits of a word's bytes into its top byte.
-func gather(high uint64) uint64 { return high * 0x0002040810204081 & (0xff << 56) }
+// specialBits gives a bit for each byte that special flags.
+func specialBits(block *[blockBytes]byte) uint64 {
+	// Bit j of byte k stands for byte k of word j, so the matrix must be transposed.
+	m := special(word(block[0:]))>>7 | special(word(block[8:]))>>6 | special(word(block[16:]))>>5 | special(word(block[24:]))>>4 |
+		special(word(block[32:]))>>3 | special(word(block[40:]))>>2 | special(word(block[48:]))>>1 | special(word(block[56:]))
+	if m == 0 {
+		return 0
+	}
+	m = swapBits(m, 7, 0x00aa00aa00aa00aa)
+	m = swapBits(m, 14, 0x0000cccc0000cccc)
+	return swapBits(m, 28, 0x00000000f0f0f0f0)
+}
+
+// swapBits exchanges the bits of a mask with those that lie a distance above them.
+func swapBits(m uint64, distance uint, mask uint64) uint64 {
+	differ := (m ^ m>>distance) & mask
+	return m ^ differ ^ differ<<distance
+}
 
 const shortEscape, hexDigit = 1, 2
 

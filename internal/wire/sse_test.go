@@ -161,7 +161,7 @@ func checkFramer(t *testing.T, input []byte, seed uint64) {
 }
 
 func TestFramerAgreesWithTheStandard(t *testing.T) {
-	parts := []string{"\n", "\n", "\r", "\r\n", "\r\n", "data: ", "data:", "data", "event: ", ":", " ", "x", "[DONE]", bom, strings.Repeat("y", 509)}
+	parts := []string{"\n", "\n", "\r", "\r\n", "\r\n", "data: ", "data:", "data", "event: ", ":", " ", "x", "[DONE]", "data: x\n\n", "event: x\n", bom, strings.Repeat("y", 509)}
 	for seed := range uint64(600) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		var input []byte
