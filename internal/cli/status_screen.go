@@ -89,14 +89,17 @@ func describeTraffic(c history.Counts) string {
 }
 
 func drawJobs(s *screen, jobs status.Jobs) {
-	waiting := slices.DeleteFunc(slices.Clone(jobs.Classes), func(c status.ClassJobs) bool { return c.Queued+c.Running == 0 })
-	if len(waiting) == 0 {
+	if len(jobs.Classes) == 0 {
 		return
 	}
 	s.gap()
 	s.para("", "Jobs")
-	for _, c := range waiting {
-		s.para("  "+c.Class+": ", "%d queued, %d running; the oldest is %s old", c.Queued, c.Running, briefMillis(c.Oldest))
+	for _, c := range jobs.Classes {
+		age := ""
+		if c.Queued > 0 {
+			age = ", the oldest for " + briefMillis(c.Oldest)
+		}
+		s.para("  "+c.Class+": ", "%d running, %d queued%s", c.Running, c.Queued, age)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator/operatortest"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
@@ -45,14 +46,15 @@ func TestStatusOfAnOutage(t *testing.T) {
 	d.Play(20, "llama", "chat")
 	d.Play(60, "llama", "chat", "own")
 	d.Degraded = []status.Degraded{{Class: "batch", Model: "llama", Since: d.Now().Add(-time.Minute), Steps: []string{"async", "reject"}}}
+	d.Jobs.Classes = []jobs.ClassStats{{Class: "batch", Queued: 7, Running: 2, Oldest: 90 * time.Second}}
 	d.Store = status.Store{Kind: "redis", Error: "connection refused"}
 	out := d.run("status")
 	expectInOrder(t, out,
 		"!! DEGRADED class batch on llama, for 1m0s: async, reject", "!! STORE FAILING redis: connection refused", "Last minute: 90 requests",
 		"TARGET REGION IN FLIGHT batch chat own us-east 0/64", "FAILING 25% hosted eu-west 0", "> ok 75% 200ms",
 		"chat: ttft p95 800ms. Goes to hosted", "! own fails readiness", "of the last", "Idle classes: default",
-		"Latest decisions", "own excluded (llama, chat)")
-	expectToFit(t, out, 30)
+		"Jobs batch: 2 running, 7 queued, the oldest for 1m30s", "Latest decisions", "own excluded (llama, chat)")
+	expectToFit(t, out, 35)
 }
 
 func TestStatusOfAHundredTargets(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
@@ -23,6 +25,7 @@ type Inputs struct {
 	Faults      *upstream.Faults
 	History     *history.History
 	Degraded    []Degraded
+	Jobs        jobs.Stats
 	Store       Store
 	Connections func(target string) (open, busy int)
 }
@@ -35,8 +38,9 @@ func Build(in Inputs, now time.Time) Report {
 	report := Report{
 		At: now, LocalRegion: in.Config.Policy.LocalRegion, FaultInjection: in.Faults != nil,
 		Degraded: orderDegraded(in.Degraded), Lineups: in.lineups(now),
-		Jobs: Jobs{Classes: []ClassJobs{}}, Store: in.Store, Decisions: in.History.Decisions(latestDecisions),
+		Jobs: describeJobs(in.Jobs), Store: in.Store, Decisions: in.History.Decisions(latestDecisions),
 	}
+	report.Store.Error = cmp.Or(in.Store.Error, in.Jobs.Error)
 	report.Targets = in.targets(report.Lineups, now)
 	return report
 }
@@ -119,6 +123,20 @@ func (in Inputs) fault(target string, now time.Time) *Fault {
 		return nil
 	}
 	return &Fault{Kind: fault.Kind, Share: fault.Share, Delay: telemetry.InMillis(fault.Delay), Until: fault.Until}
+}
+
+func describeJobs(stats jobs.Stats) Jobs {
+	ended := stats.Finished
+	return Jobs{
+		Classes: convert(stats.Classes, func(c jobs.ClassStats) ClassJobs {
+			return ClassJobs{Class: c.Class, Queued: c.Queued, Running: c.Running, Oldest: telemetry.InMillis(c.Oldest)}
+		}),
+		Bytes: stats.Bytes,
+		Finished: FinishedJobs{
+			Completed: int(ended[store.Completed]), Failed: int(ended[store.Failed]),
+			Expired: int(ended[store.Expired]), Cancelled: int(ended[store.Cancelled]),
+		},
+	}
 }
 
 // convert never returns nil, which JSON would write as null.

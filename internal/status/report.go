@@ -178,7 +178,7 @@ type Jobs struct {
 	Finished FinishedJobs `json:"finished"`
 }
 
-// ClassJobs counts one class's unfinished jobs.
+// ClassJobs counts one class's unfinished jobs. Oldest is the age of the oldest that is queued.
 type ClassJobs struct {
 	Class   string           `json:"class"`
 	Queued  int              `json:"queued"`
@@ -186,7 +186,7 @@ type ClassJobs struct {
 	Oldest  telemetry.Millis `json:"oldest_ms"`
 }
 
-// FinishedJobs counts jobs by how they ended.
+// FinishedJobs counts the jobs that this process ended, by how.
 type FinishedJobs struct {
 	Completed int `json:"completed"`
 	Failed    int `json:"failed"`

@@ -14,8 +14,10 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator/operatortest"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
 
@@ -35,6 +37,10 @@ func outage(t *testing.T) *operatortest.Backend {
 	b.Play(60, "llama", "chat", "own")
 	b.Begin("llama", "chat").Next(b.Now())
 	b.Degraded = []status.Degraded{{Class: "default", Model: "llama", Since: b.Now()}, {Class: "batch", Model: "llama", Since: b.Now(), Steps: []string{"reject"}}}
+	b.Jobs = jobs.Stats{
+		Classes:  []jobs.ClassStats{{Class: "batch", Queued: 7, Running: 2, Oldest: time.Second}},
+		Finished: map[store.Status]uint64{store.Completed: 4, store.Failed: 3, store.Expired: 2, store.Cancelled: 1}, Error: "the disk is full",
+	}
 	b.Connections = func(target string) (open, busy int) { return len(target), 1 }
 	b.Inputs.Faults = new(upstream.Faults)
 	if err := b.Faults().Set("own", upstream.Fault{Kind: "delay", Share: 0.5, Delay: time.Second, Until: time.Now().Add(30 * time.Minute)}); err != nil {
@@ -59,8 +65,11 @@ func TestReportOfAnOutage(t *testing.T) {
 		`targets.#.[name,region,provider,drained,in_flight]`:     `[["hosted","eu-west","generic",false,1],["own","us-east","vllm",true,0]]`,
 		`targets.#.[connections.open,fault.delay_ms]`:            `[[6],[3,1000]]`,
 		`decisions.#(kind=="shifted")#|@reverse|0.[from,target]`: `["own","hosted"]`,
-		`decisions.0.kind`:                                       `"drained"`,
-		`series.#.[class,targets.#.target]`:                      `[["batch",[]],["chat",["hosted","own"]],["default",[]]]`,
+		`jobs.classes`:                      `[{"class":"batch","queued":7,"running":2,"oldest_ms":1000}]`,
+		`jobs.finished`:                     `{"completed":4,"failed":3,"expired":2,"cancelled":1}`,
+		`store`:                             `{"kind":"file","error":"the disk is full"}`,
+		`decisions.0.kind`:                  `"drained"`,
+		`series.#.[class,targets.#.target]`: `[["batch",[]],["chat",["hosted","own"]],["default",[]]]`,
 	} {
 		if got := gjson.Get(document, path).Raw; got != want {
 			t.Errorf("%s:\n got %s\nwant %s", path, got, want)
