@@ -5,102 +5,173 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/durable"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/probes"
 )
 
-// ledger outlives reloads. It keeps a target's evidence for as long as a loaded configuration has that target.
-var ledger admission.Ledger
+const appName = "llm_failover"
 
-// App holds the targets that can answer and the classes of traffic with their objectives.
+// process holds what outlives a reload. Loading a configuration writes no policy into it.
+var process struct {
+	ledger  admission.Ledger
+	modes   pipeline.Modes
+	memory  memory.Budget
+	history history.History
+	faults  upstream.Faults
+}
+
+// App holds the targets that can answer, the classes of traffic with their objectives, and the tenants.
 type App struct {
 	config.Options
 
-	fleet *pipeline.Fleet
-	// handled holds the servers on which a handler has been provisioned so far.
-	handled     map[*caddyhttp.Server]bool
-	stopWatches context.CancelFunc
-	watches     sync.WaitGroup
+	ctx     caddy.Context
+	gateway *pipeline.Gateway
+	durable *durable.State
+	events  *eventQueue
+	// latest holds each server's most recently provisioned handler.
+	latest map[*caddyhttp.Server]*pipeline.Proxy
+	// ready must run before the first request, which may come before Start.
+	ready func()
+
+	stopBackground context.CancelFunc
+	background     sync.WaitGroup
 }
 
 // CaddyModule implements caddy.Module.
 func (*App) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "llm_failover", New: func() caddy.Module { return new(App) }}
+	return caddy.ModuleInfo{ID: appName, New: func() caddy.Module { return new(App) }}
 }
 
-// Provision checks the configuration. It sends nothing, since `caddy validate` runs it too.
+// Provision checks the configuration. It sends and opens nothing, since `caddy validate` runs it too.
 func (a *App) Provision(ctx caddy.Context) error {
 	resolved, err := a.Resolve()
 	if err != nil {
 		return err
 	}
 	log := ctx.Logger()
-	resolved.Policy.OnDecision = func(decision admission.Decision) { telemetry.LogDecision(log, decision) }
-	a.handled = make(map[*caddyhttp.Server]bool)
-	a.fleet = &pipeline.Fleet{Config: resolved, Router: ledger.Bind(resolved.Policy), Clients: make(map[string]*upstream.Client), Log: log}
+	if a.events, err = newEventQueue(ctx); err != nil {
+		return err
+	}
+	if a.durable, err = durable.Acquire(resolved.Store, log); err != nil {
+		return fmt.Errorf("store: %w", err)
+	}
+	resolved.Policy.OnDecision, resolved.Policy.OnCooldown = a.decided, a.durable.Cooldown
+	a.ctx, a.latest, a.ready = ctx, make(map[*caddyhttp.Server]*pipeline.Proxy), sync.OnceFunc(a.prepare)
+	a.gateway = &pipeline.Gateway{
+		Config: resolved, Router: process.ledger.Bind(resolved.Policy), Clients: make(map[string]*upstream.Client),
+		Memory: &process.memory, Modes: &process.modes, Jobs: a.durable.Jobs, Pins: a.durable.Pins,
+		Log: log, OnRequest: process.history.AddRequest, StoreWarnings: rate.Sometimes{Interval: 10 * time.Second},
+	}
 	for name, endpoint := range resolved.Endpoints {
 		client, err := upstream.NewClient(ctx, endpoint)
 		if err != nil {
 			return fmt.Errorf("target %s: transport: %w", name, err)
 		}
-		a.fleet.Clients[name] = client
+		a.gateway.Clients[name], client.Faults = client, a.faults()
 	}
 	return telemetry.Register(ctx.GetMetricsRegistry())
 }
 
-// Start begins to watch the targets.
+func (a *App) faults() *upstream.Faults {
+	if !a.gateway.Config.FaultInjection {
+		return nil
+	}
+	return &process.faults
+}
+
+// prepare does what needs the whole configuration loaded, or the store.
+func (a *App) prepare() {
+	placeProxies(a.gateway.Proxies)
+	a.durable.Start(a.storeUser(), func(state *durable.State) (durable.User, bool) {
+		if current, ok := accepted(); ok && current.durable == state {
+			return current.storeUser(), true
+		}
+		return durable.User{}, false
+	})
+}
+
+func (a *App) storeUser() durable.User {
+	return durable.User{Config: a.gateway.Config, Router: a.gateway.Router, Runner: a.gateway}
+}
+
+// Start begins to watch the targets and to work on jobs.
 func (a *App) Start() error {
+	a.ready()
+	a.warnIfOpen()
 	ctx, cancel := context.WithCancel(context.Background())
-	a.stopWatches = cancel
-	for _, target := range a.fleet.Config.Policy.Targets {
-		client := a.fleet.Clients[target.Name]
+	a.stopBackground = cancel
+	for _, target := range a.gateway.Config.Policy.Targets {
+		client := a.gateway.Clients[target.Name]
 		options := probes.Options{
-			Router: a.fleet.Router, Target: target.Name, Client: client,
+			Router: a.gateway.Router, Target: target.Name, Client: client,
 			MetricsURL: client.MetricsURL, DependsOn: client.DependsOn,
 			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(),
 			OnError: func(err error) {
-				a.fleet.Log.Warn("watching a target", zap.String("target", target.Name), zap.Error(err))
+				a.gateway.Log.Warn("watching a target", zap.String("target", target.Name), zap.Error(err))
 			},
 		}
-		a.watches.Go(func() { probes.Run(ctx, options) })
+		a.background.Go(func() { probes.Run(ctx, options) })
 	}
+	a.background.Go(func() { a.reviewModes(ctx) })
+	// A subscriber may itself reload the configuration, so Stop must not wait for it.
+	go a.events.deliver(ctx)
 	return nil
+}
+
+// reviewModes notices that a class has left degraded service when no request does.
+func (a *App) reviewModes(ctx context.Context) {
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticks:
+			if current, _ := accepted(); current == a {
+				a.gateway.Degraded(now)
+			}
+		}
+	}
 }
 
 // Stop ends the background work. Requests under way still finish.
 func (a *App) Stop() error {
-	if a.stopWatches != nil {
-		a.stopWatches()
-		a.watches.Wait()
+	if a.stopBackground != nil {
+		a.stopBackground()
+		a.background.Wait()
 	}
 	return nil
 }
 
-// Cleanup lets go of the evidence and connections that no other configuration uses.
+// Cleanup lets go of the evidence, connections and store that no other configuration uses.
 func (a *App) Cleanup() error {
 	// A configuration that is rejected after Start is cleaned up without a Stop.
 	err := a.Stop()
-	if a.fleet == nil {
+	if a.durable == nil {
 		return err
 	}
-	a.fleet.Router.Close()
-	for _, client := range a.fleet.Clients {
+	err = errors.Join(err, a.durable.Release())
+	a.gateway.Router.Close()
+	for _, client := range a.gateway.Clients {
 		err = errors.Join(err, client.Close())
 	}
 	return err
 }
 
 func loadApp(ctx caddy.Context) (*App, error) {
-	app, err := ctx.AppIfConfigured("llm_failover")
+	app, err := ctx.AppIfConfigured(appName)
 	if errors.Is(err, caddy.ErrNotConfigured) {
 		return nil, errors.New("no targets are configured: add the llm_failover global option, or the llm_failover app in JSON")
 	}
@@ -108,6 +179,12 @@ func loadApp(ctx caddy.Context) (*App, error) {
 		return nil, err
 	}
 	return app.(*App), nil
+}
+
+// accepted returns the app of the configuration in force. One that has started may still be rejected.
+func accepted() (*App, bool) {
+	app, err := loadApp(caddy.ActiveContext())
+	return app, err == nil
 }
 
 var (

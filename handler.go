@@ -13,12 +13,13 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// Handler reads and classifies an LLM request, then calls the next handler once
+// Handler identifies, reads and classifies an LLM request, then calls the next handler once
 // for each attempt. That handler must lead to a reverse_proxy whose dynamic
 // upstreams, selection policy and transport are all llm_failover.
 type Handler struct {
 	config.Route
 
+	app   *App
 	proxy *pipeline.Proxy
 }
 
@@ -33,13 +34,16 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := h.Check(app.fleet.Config); err != nil {
+	if err := h.Check(app.gateway.Config); err != nil {
 		return err
 	}
-	if err := app.checkProxyFollows(ctx); err != nil {
+	server := serverOf(ctx)
+	if err := checkProxyFollows(server); err != nil {
 		return err
 	}
-	h.proxy = &pipeline.Proxy{Fleet: app.fleet, Pass: make(map[string]*wire.API)}
+	h.app = app
+	h.proxy = &pipeline.Proxy{Gateway: app.gateway, TenantFrom: h.TenantFrom, Pass: make(map[string]*wire.API), Server: server}
+	app.latest[server], app.gateway.Proxies = h.proxy, append(app.gateway.Proxies, h.proxy)
 	for i := range h.Classify {
 		match, err := loadMatchers(ctx, &h.Classify[i])
 		if err != nil {
@@ -73,6 +77,7 @@ func loadMatchers[Rule config.ClassifyRule | config.RequireRule](ctx caddy.Conte
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	h.app.ready()
 	return h.proxy.Serve(w, r, next)
 }
 

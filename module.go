@@ -18,6 +18,7 @@ func init() {
 	caddy.RegisterModule(Upstreams{})
 	caddy.RegisterModule(Selection{})
 	caddy.RegisterModule(Transport{})
+	caddy.RegisterModule(adminAPI{})
 	registerCaddyfile()
 	cli.Register()
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
@@ -63,9 +64,20 @@ func (Transport) CaddyModule() caddy.ModuleInfo {
 
 // Provision implements caddy.Provisioner.
 func (t *Transport) Provision(ctx caddy.Context) error {
-	proxy, err := checkWiring(ctx)
-	if err != nil || proxy.Headers == nil || proxy.Headers.Request == nil {
+	app, err := loadApp(ctx)
+	if err != nil {
 		return err
+	}
+	proxy, err := checkWiring(ctx, app)
+	if err != nil {
+		return err
+	}
+	if handler := app.latest[serverOf(ctx)]; handler.Forward == nil {
+		nothing := caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
+		handler.Forward = caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error { return proxy.ServeHTTP(w, r, nothing) })
+	}
+	if proxy.Headers == nil || proxy.Headers.Request == nil {
+		return nil
 	}
 	operations := proxy.Headers.Request
 	for _, header := range []http.Header{operations.Set, operations.Add} {

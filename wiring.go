@@ -26,14 +26,15 @@ func serverOf(ctx caddy.Context) *caddyhttp.Server {
 }
 
 // checkProxyFollows looks for our transport in the routes that the server has yet to load.
-func (a *App) checkProxyFollows(ctx caddy.Context) error {
-	server := serverOf(ctx)
-	a.handled[server] = true
+func checkProxyFollows(server *caddyhttp.Server) error {
+	if server == nil {
+		return errors.New("llm_failover works only among the routes of an HTTP server")
+	}
 	unloaded, err := json.Marshal(server)
 	if err != nil {
 		return err
 	}
-	if server != nil && !bytes.Contains(unloaded, []byte(`"protocol":"llm_failover"`)) {
+	if !bytes.Contains(unloaded, []byte(`"protocol":"llm_failover"`)) {
 		return halfWired("no reverse_proxy with `transport llm_failover` follows the llm_failover handler")
 	}
 	return nil
@@ -61,18 +62,14 @@ func checkTransportIsOurs(ctx caddy.Context) error {
 }
 
 // checkWiring refuses the settings of the enclosing reverse_proxy that would defeat the race.
-func checkWiring(ctx caddy.Context) (*reverseproxy.Handler, error) {
-	app, err := loadApp(ctx)
-	if err != nil {
-		return nil, err
-	}
+func checkWiring(ctx caddy.Context, app *App) (*reverseproxy.Handler, error) {
 	proxy, err := enclosingProxy(ctx)
 	if err != nil {
 		return nil, err
 	}
 	balancing := proxy.LoadBalancing
 	switch {
-	case !app.handled[serverOf(ctx)]:
+	case app.latest[serverOf(ctx)] == nil:
 		return nil, halfWired("no llm_failover handler comes before this reverse_proxy")
 	case gjson.GetBytes(proxy.DynamicUpstreamsRaw, "source").Str != "llm_failover":
 		return nil, halfWired("reverse_proxy lacks `dynamic llm_failover`")

@@ -24,6 +24,8 @@ type Config struct {
 	Site string
 	// Quiet silences Caddy's logs.
 	Quiet bool
+	// Admin opens the admin API on a free loopback port.
+	Admin bool
 }
 
 // Caddyfile returns the text that Start loads, less its temporary storage.
@@ -32,11 +34,15 @@ func (c Config) Caddyfile() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return c.render(listen), nil
+	return c.render(listen, address{}), nil
 }
 
-func (c Config) render(listen address) string {
-	global := "admin off\npersist_config off\nauto_https off\nservers {\nprotocols h1\n}\n"
+func (c Config) render(listen, admin address) string {
+	global := "admin off\n"
+	if admin.port != 0 {
+		global = "admin " + admin.String() + "\n"
+	}
+	global += "persist_config off\nauto_https off\nservers {\nprotocols h1\n}\n"
 	if c.Quiet {
 		// Discarding the output instead would itself be announced on stderr.
 		global += "log {\nlevel FATAL\n}\n"

@@ -19,21 +19,30 @@ import (
 
 type attemptKey struct{}
 
-// attempt is one call of the next handler. Its fields belong to its goroutine until that returns.
+// attempt is one call of the next handler. Its fields belong to its goroutine until it is finished.
 type attempt struct {
 	call     *call
 	ticket   *admission.Attempt
 	client   *upstream.Client
 	replacer *caddy.Replacer
 	cancel   context.CancelFunc
+	writer   attemptWriter
+	request  *http.Request
 
 	// selected says that reverse_proxy asked for an upstream, and won that the client gets this response.
 	selected, won bool
 	answer        *upstream.Answer
 	failure       *upstream.Failure
+	// heldBytes is what its answer has taken of the memory budget.
+	heldBytes int64
 	// err and panicked are how the next handler ended.
 	err      error
 	panicked any
+
+	kind                           string
+	startedAt, answeredAt, endedAt time.Time
+	trace                          upstream.Trace
+	outcome                        admission.Outcome
 }
 
 func attemptOf(r *http.Request) *attempt {
@@ -41,60 +50,95 @@ func attemptOf(r *http.Request) *attempt {
 	return a
 }
 
-// launch gives the attempt a request, variables and a writer of its own, since attempts run at once.
-func (c *call) launch(ctx context.Context, ticket *admission.Attempt) {
-	a := &attempt{call: c, ticket: ticket, client: c.Clients[ticket.Target()], replacer: c.newAttemptReplacer()}
+// newAttempt gives the attempt a request, variables and a writer of its own, since attempts run at once.
+func (c *call) newAttempt(ctx context.Context, step admission.Step) *attempt {
+	a := &attempt{call: c, ticket: step.Attempt, client: c.Clients[step.Attempt.Target()], kind: c.kindOf(step), startedAt: time.Now()}
+	a.replacer, a.writer = a.newReplacer(), attemptWriter{attempt: a, header: c.header.Clone()}
 	ctx, a.cancel = context.WithCancel(context.WithValue(ctx, attemptKey{}, a))
-	w := &attemptWriter{attempt: a, header: c.header.Clone()}
 
 	r := c.original.Clone(ctx)
 	r.Body, r.GetBody, r.ContentLength, r.TransferEncoding, r.Trailer = http.NoBody, nil, 0, nil, nil
 	// Caddy's debug log would print the keys that it does not know to redact.
-	for _, name := range []string{"Authorization", "X-Api-Key", "Api-Key"} {
+	for _, name := range keyHeaders {
 		delete(r.Header, name)
 	}
-	r = caddyhttp.PrepareRequest(r, a.replacer, w, ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server))
+	delete(r.Header, c.Config.ClientKeyHeader)
+	r = caddyhttp.PrepareRequest(r, a.replacer, &a.writer, c.Server)
 	maps.Copy(variables(r.Context()), variables(ctx))
-	r = r.WithContext(context.WithValue(r.Context(), caddyhttp.OriginalRequestCtxKey, ctx.Value(caddyhttp.OriginalRequestCtxKey)))
+	a.request = r.WithContext(context.WithValue(r.Context(), caddyhttp.OriginalRequestCtxKey, ctx.Value(caddyhttp.OriginalRequestCtxKey)))
 
 	c.attempts = append(c.attempts, a)
 	c.undecided.Add(1)
-	c.running.Go(func() {
-		defer a.finish()
-		a.err = c.next.ServeHTTP(w, r)
-	})
+	return a
+}
+
+func (c *call) kindOf(step admission.Step) string {
+	switch {
+	case step.Hedge:
+		return "hedge"
+	case c.broken != nil:
+		return "resume"
+	case len(c.attempts) > 0:
+		return "retry"
+	}
+	return "first"
 }
 
 func variables(ctx context.Context) map[string]any {
 	return ctx.Value(caddyhttp.VarsCtxKey).(map[string]any)
 }
 
-// finish reports how the attempt went and frees its slot, whatever happened.
-func (a *attempt) finish() {
-	if a.panicked = recover(); a.panicked != nil {
+func (a *attempt) serve() {
+	defer func() {
+		if a.panicked = recover(); a.panicked == nil {
+			return
+		}
 		if err, _ := a.panicked.(error); !errors.Is(err, http.ErrAbortHandler) {
 			a.call.Log.Error("attempt panicked", zap.Any("panic", a.panicked), zap.ByteString("stack", debug.Stack()))
 		}
-	}
-	outcome := admission.Outcome{Result: admission.Skipped}
+	}()
+	a.err = a.call.next.ServeHTTP(&a.writer, a.request)
+}
+
+// finish reports how the attempt went and frees its slot, whatever happened.
+func (a *attempt) finish() {
+	c := a.call
+	a.outcome = admission.Outcome{Result: admission.Skipped}
 	switch {
 	case a.answer != nil:
 		_ = a.answer.Response.Body.Close() // the answer keeps its own errors
-		outcome, a.failure = a.answer.Outcome(), a.answer.Failure
-		a.client.LogFailure("answer broke off", a.failure, zap.String("request_id", a.call.id))
+		a.outcome, a.failure = a.answer.Outcome(), a.answer.Failure
+		a.logFailure("answer broke off")
 		telemetry.CountDroppedEvents(a.client.Name, a.answer.Dropped)
 	case a.failure != nil:
-		outcome = a.failure.Outcome()
-		a.client.LogFailure("attempt failed", a.failure, zap.String("request_id", a.call.id))
+		a.outcome = a.failure.Outcome()
+		a.logFailure("attempt failed")
 	case !a.selected && !a.won:
 		// The request never reached reverse_proxy, and no other attempt would.
 		if a.won = a.ticket.Claim(time.Now()); a.err == nil {
 			a.err = caddyhttp.Error(http.StatusInternalServerError, errNoProxy)
 		}
 	}
-	a.call.undecided.Add(-1)
-	a.ticket.Finish(outcome, time.Now())
-	a.call.wake()
+	c.Memory.Give(a.heldBytes)
+	c.undecided.Add(-1)
+	a.endedAt = time.Now()
+	a.ticket.Finish(a.outcome, a.endedAt)
+	c.wake()
+}
+
+func (a *attempt) logFailure(message string) {
+	if a.failure != nil {
+		a.client.LogFailure(message, a.failure, zap.String("request_id", a.call.record.ID))
+	}
+}
+
+// reserve asks the budget for room to hold an answer back.
+func (a *attempt) reserve(bytes int) bool {
+	granted := a.call.Memory.Take(int64(bytes), a.call.Config.MaxMemory)
+	if granted {
+		a.heldBytes += int64(bytes)
+	}
+	return granted
 }
 
 var errNoProxy = errors.New("llm_failover: no reverse_proxy with `transport llm_failover` handled the request; use llm_proxy, or give both directives the same matcher")

@@ -7,9 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/caddyconfig"
-
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
 )
@@ -82,29 +79,11 @@ func TestOtherHandlersTakePart(t *testing.T) {
 	})
 }
 
-func (p *proxy) reload(site, app string) {
-	p.t.Helper()
-	config := p.config(strings.TrimPrefix(p.url, "http://"), site, app)
-	config.Global += "\nstorage_clean_interval off\nstorage file_system `" + p.t.TempDir() + "`"
-	text, err := config.Caddyfile()
-	if err != nil {
-		p.t.Fatal(err)
-	}
-	adapted, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(text), nil)
-	if err == nil {
-		err = caddy.Load(adapted, true)
-	}
-	if err != nil {
-		p.t.Fatal(err)
-	}
-	p.client.CloseIdleConnections()
-}
-
 func TestAReloadKeepsStreamsStateAndConnections(t *testing.T) {
 	reloaded := make(chan struct{})
 	a, b := newTarget(t, answers(500, "")), newTarget(t, streams(wholeStream("b")))
-	app := noProbes + a.block("a") + b.block("b", "tier 1")
-	p := startSite(t, "llm_proxy", app)
+	app := a.block("a") + b.block("b", "tier 1")
+	p := startProxy(t, app)
 	eventually(t, "a is excluded", func() bool { return p.chat().header.Get("LLM-Attempts") == "1" })
 
 	b.set(func(w http.ResponseWriter, _ *http.Request) {
@@ -123,16 +102,7 @@ func TestAReloadKeepsStreamsStateAndConnections(t *testing.T) {
 		t.Errorf("the stream gave %q, %v", rest, err)
 	}
 
-	p.client.CloseIdleConnections()
-	// While the old listener closes, Caddy may drop a new connection before reading it.
-	eventually(t, "a new connection is served", func() bool {
-		response, err := p.open(t.Context(), http.MethodPost, chatPath, strings.NewReader(streamBody))
-		if err != nil {
-			return false
-		}
-		reply{t: t, status: response.StatusCode, header: response.Header}.from("b", 1)
-		return response.Body.Close() == nil
-	})
+	p.chat().from("b", 1)
 	if seen := b.seen(); seen[len(seen)-1].RemoteAddr != seen[len(seen)-2].RemoteAddr {
 		t.Error("the connection to b was not kept")
 	}

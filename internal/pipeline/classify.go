@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -23,48 +24,78 @@ type RequireRule struct {
 	Requirement admission.Requirement
 }
 
-// classify settles the class and the restrictions. An error is a matcher's.
-func (c *call) classify() (admission.Request, *wire.Problem, error) {
-	c.class = config.DefaultClass
-	for _, rule := range c.Classify {
-		matched, err := rule.Match.AnyMatchWithError(c.original)
+// classify settles the class, unless one is given, and the restrictions. An error is a matcher's.
+func (c *call) classify(class string) (*wire.Problem, error) {
+	for rules := c.Classify; class == "" && len(rules) > 0; rules = rules[1:] {
+		matched, err := rules[0].Match.AnyMatchWithError(c.original)
 		if err != nil {
-			return admission.Request{}, nil, err
+			return nil, err
 		}
 		if matched {
-			c.class = rule.Class
-			break
+			class = rules[0].Class
 		}
 	}
-	c.rules = c.Config.Classes[c.class]
-	request := c.request
-	terms := admission.Request{
-		Class: c.class, Model: request.Model, API: request.API.Name, Stream: request.Stream, Untimed: request.API.Auxiliary,
-		PromptTokens: request.PromptTokens, MaxOutput: request.MaxOutput, Conversation: request.Conversation,
+	c.setClass(cmp.Or(class, config.DefaultClass))
+	if err := c.applyRequireRules(); err != nil {
+		return nil, err
 	}
+	if problem := c.applyFailoverHeader(); problem != nil {
+		return problem, nil
+	}
+	return c.applyTenant(), nil
+}
+
+func (c *call) setClass(class string) {
+	request := c.request
+	c.rules = c.Config.Classes[class]
+	c.terms = admission.Request{
+		Class: class, Model: request.Model, API: request.API.Name, Stream: request.Stream, Untimed: request.API.Auxiliary,
+		PromptTokens: request.PromptTokens, MaxOutput: request.MaxOutput, Conversation: request.Conversation,
+		Credential: c.credential(), Received: c.record.Received,
+	}
+	c.record.Class = class
+	c.record.Model, _ = c.Router.Pattern(request.Model)
+	c.writer.Header()[headerClass] = []string{class}
+}
+
+func (c *call) applyRequireRules() error {
 	for _, rule := range c.Require {
 		matched, err := rule.Match.AnyMatchWithError(c.original)
 		if err != nil {
-			return terms, nil, err
+			return err
 		}
 		if matched {
-			terms.Requirements = append(terms.Requirements, rule.Requirement)
+			c.terms.Requirements = append(c.terms.Requirements, rule.Requirement)
 		}
 	}
-	if problem := c.applyFailoverHeader(&terms); problem != nil {
-		return terms, problem, nil
+	return nil
+}
+
+// applyTenant adds the tenant's restrictions, and refuses a request that could get round any.
+func (c *call) applyTenant() *wire.Problem {
+	terms, limitedModels := &c.terms, false
+	if tenant := c.tenant; tenant != nil {
+		terms.Requirements, limitedModels = append(terms.Requirements, tenant.Requirements...), tenant.Models != nil
+		switch {
+		case terms.Model == "":
+			// It reads or deletes a response that the tenant was allowed to make.
+		case !tenant.AllowsClass(terms.Class):
+			return wire.NewProblem(http.StatusForbidden, "class_forbidden", "This request has the class %s. The tenant may use: %s.", terms.Class, strings.Join(tenant.Classes, ", "))
+		case !tenant.AllowsModel(terms.Model):
+			return wire.NewProblem(http.StatusForbidden, "model_forbidden", "The tenant may not use the model %q. It may use: %s.", terms.Model, strings.Join(tenant.Models, ", "))
+		}
 	}
-	if request.Reroute != "" && (terms.SameRegion || len(terms.Requirements) > 0) {
-		return terms, wire.NewProblem(http.StatusForbidden, "reroute_forbidden",
-			"This request is restricted to certain targets, and %q could send it elsewhere. Remove that field.", request.Reroute), nil
+	if field := c.request.Reroute; field != "" && (terms.SameRegion || len(terms.Requirements) > 0 || limitedModels && field == "models") {
+		return wire.NewProblem(http.StatusForbidden, "reroute_forbidden",
+			"This request is restricted to certain targets or models, and %q could send it elsewhere. Remove that field.", field)
 	}
-	return terms, nil, nil
+	return nil
 }
 
 // applyFailoverHeader lets a client narrow its class's rule, or opt in where
 // the class offers that. Of several values, the narrowest holds.
-func (c *call) applyFailoverHeader(terms *admission.Request) *wire.Problem {
-	optedIn := false
+func (c *call) applyFailoverHeader() *wire.Problem {
+	terms, optedIn := &c.terms, false
 	for _, line := range c.original.Header["X-Failover"] {
 		for value := range strings.SplitSeq(line, ",") {
 			switch strings.ToLower(strings.TrimSpace(value)) {

@@ -1,11 +1,14 @@
 package pipeline
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"math"
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -16,25 +19,57 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
+// statusClientLeft is what Caddy logs for a request whose client hung up.
+const statusClientLeft = 499
+
 // usefulness orders failures by what a client can do about them, most first.
 var usefulness = []wire.Cause{
 	wire.Rejected, wire.ContextTooLong, wire.TooLarge, wire.RateLimited, wire.Overloaded, wire.ServerError,
 	wire.Refused, wire.OutOfCredit, wire.NotServed, wire.TimedOut, wire.BadKey, wire.BadResponse, wire.Cut, wire.Unreachable,
 }
 
-// writeShortage answers a request that no target did.
-func (c *call) writeShortage(last admission.Step) {
+// mostTelling returns the attempt whose failure is most useful to the client, or nil.
+func (c *call) mostTelling() *attempt {
 	var best *attempt
 	for _, a := range c.attempts {
 		if f := a.failure; f != nil && !f.Cancelled && (best == nil || slices.Index(usefulness, f.Cause) < slices.Index(usefulness, best.failure.Cause)) {
 			best = a
 		}
 	}
-	if best == nil {
-		c.writeOwnError(c.shortageProblem(last))
-		return
+	return best
+}
+
+// requestIsAtFault reports an exhausted race that no lesser service or later try would mend.
+func (c *call) requestIsAtFault(last admission.Step) bool {
+	if best := c.mostTelling(); best != nil {
+		return slices.Index(usefulness, best.failure.Cause) <= slices.Index(usefulness, wire.TooLarge)
 	}
-	c.Log.Warn("no target answered", zap.String("request_id", c.id), zap.String("class", c.class),
+	return slices.Contains([]admission.Shortage{admission.UnknownModel, admission.UnsupportedAPI, admission.PromptTooLong, admission.Forbidden}, last.Shortage)
+}
+
+// conclude ends a call whose last race is over.
+func (c *call) conclude(ctx context.Context, last admission.Step) (*wire.Problem, error) {
+	switch {
+	case c.winner != nil:
+		return nil, c.winner.conclude()
+	case c.broken != nil:
+		c.admitBreak()
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "No target answered within %s.", c.rules.Timeout), nil
+	case ctx.Err() != nil:
+		c.record.Status = statusClientLeft
+		c.writer.WriteHeader(statusClientLeft)
+	case c.mostTelling() == nil:
+		return c.shortageProblem(last), nil
+	default:
+		c.relayFailure(c.mostTelling(), last)
+	}
+	return nil, nil
+}
+
+// relayFailure answers a request whose attempts have all failed.
+func (c *call) relayFailure(best *attempt, last admission.Step) {
+	c.Log.Warn("no target answered", zap.String("request_id", c.record.ID), zap.String("class", c.terms.Class),
 		zap.Int32("attempts", c.sent.Load()), zap.String("target", best.client.Name), zap.Error(best.failure))
 	status, providerHeader, body := best.providerError()
 	header := c.writer.Header()
@@ -48,7 +83,7 @@ func (c *call) writeShortage(last admission.Step) {
 		header.Set("X-Should-Retry", "false")
 	}
 	setRetryAfter(header, status, wait)
-	writeJSON(c.writer, status, body)
+	c.writeJSON(status, body)
 }
 
 func (c *call) shortageProblem(last admission.Step) *wire.Problem {
@@ -61,7 +96,9 @@ func (c *call) shortageProblem(last admission.Step) *wire.Problem {
 	case admission.PromptTooLong:
 		return wire.NewProblem(http.StatusBadRequest, "context_length_exceeded", "The prompt is too long: about %d tokens fit no context window of the model %q.", c.request.PromptTokens, model)
 	case admission.Forbidden:
-		return wire.NewProblem(http.StatusForbidden, "no_permitted_target", "No target of the model %q meets this request's region and label rules.", model)
+		return c.forbiddenProblem()
+	case admission.AllDrained:
+		return wire.NewProblem(http.StatusServiceUnavailable, "targets_drained", "Every target that this request may use is drained.")
 	case admission.AllCooling:
 		problem := wire.NewProblem(http.StatusTooManyRequests, "rate_limited", "Every target of the model %q has asked for a pause.", model)
 		problem.RetryAfter = last.RetryAfter
@@ -70,6 +107,19 @@ func (c *call) shortageProblem(last admission.Step) *wire.Problem {
 		return wire.NewProblem(http.StatusServiceUnavailable, "no_capacity", "Every target of the model %q is full.", model)
 	}
 	return wire.NewProblem(http.StatusServiceUnavailable, "no_target_available", "No target of the model %q is available.", model)
+}
+
+// forbiddenProblem names the one condition that keeps a request from every target, if there is one.
+func (c *call) forbiddenProblem() *wire.Problem {
+	withKey, unbound := c.terms, c.terms
+	withKey.Credential, unbound.Only = anyCredential, nil
+	switch {
+	case c.terms.Credential == 0 && c.Router.Home(withKey) != "":
+		return unauthorized("This model needs your own provider key, and the request has none.")
+	case c.terms.Only != nil && c.Router.Home(unbound) != "":
+		return wire.NewProblem(http.StatusBadRequest, "state_elsewhere", "The request names state held by %s, which cannot take it for this model or under its rules.", strings.Join(c.terms.Only, " and "))
+	}
+	return wire.NewProblem(http.StatusForbidden, "no_permitted_target", "No target of the model %q meets this request's region and label rules.", c.request.Model)
 }
 
 // providerError is the response for an attempt's failure: the provider's own, where a client can use it.
@@ -103,14 +153,17 @@ func (a *attempt) providerError() (status int, header http.Header, body []byte) 
 	return status, header, body
 }
 
-func (c *call) writeOwnError(problem *wire.Problem) {
-	c.writer.Header()[headerAttempts] = []string{strconv.Itoa(int(c.sent.Load()))}
-	writeProblem(c.writer, c.request.API, problem)
-}
-
-func writeProblem(w http.ResponseWriter, api *wire.API, problem *wire.Problem) {
-	setRetryAfter(w.Header(), problem.Status, problem.RetryAfter)
-	writeJSON(w, problem.Status, api.ErrorBody(problem))
+func (c *call) writeProblem(problem *wire.Problem) {
+	header := c.writer.Header()
+	if c.wakeups != nil {
+		c.sign(header)
+	}
+	if problem.Status == http.StatusUnauthorized {
+		header.Set("Www-Authenticate", "Bearer")
+	}
+	c.record.Code = problem.Code
+	setRetryAfter(header, problem.Status, problem.RetryAfter)
+	c.writeJSON(problem.Status, c.callersAPI().ErrorBody(problem))
 }
 
 func setRetryAfter(header http.Header, status int, wait time.Duration) {
@@ -119,9 +172,12 @@ func setRetryAfter(header http.Header, status int, wait time.Duration) {
 	}
 }
 
-func writeJSON(w http.ResponseWriter, status int, body []byte) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // a client that has left needs no answer
+func (c *call) writeJSON(status int, body []byte) { c.write(status, "application/json", body) }
+
+func (c *call) write(status int, contentType string, body []byte) {
+	c.record.Status = status
+	c.writer.Header().Set("Content-Type", contentType)
+	c.writer.Header().Set("X-Content-Type-Options", "nosniff")
+	c.writer.WriteHeader(status)
+	_, _ = c.writer.Write(body) // a client that has left needs no answer
 }

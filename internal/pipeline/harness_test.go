@@ -65,6 +65,7 @@ func unstartedTarget(t *testing.T, script http.HandlerFunc) *target {
 	s := &target{script: script}
 	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(strings.NewReader(string(body)))
 		s.mu.Lock()
 		s.requests = append(s.requests, received{r, string(body)})
 		script := s.script
@@ -145,6 +146,7 @@ type proxy struct {
 	url     string
 	logPath string
 	client  *http.Client
+	running *embedded.Proxy
 }
 
 // noProbes lets a test count every request that a target gets.
@@ -168,13 +170,42 @@ func startSite(t *testing.T, site, app string) *proxy {
 			t.Error(err)
 		}
 	})
-	p.url = running.URL()
+	p.url, p.running = running.URL(), running
 	return p
 }
 
 func (p *proxy) config(listen, site, app string) embedded.Config {
 	global := fmt.Sprintf("log {\noutput file `%s`\nlevel debug\n}\nllm_failover {\n%s\n}", p.logPath, app)
-	return embedded.Config{Listen: listen, Global: global, Site: site}
+	return embedded.Config{Listen: listen, Global: global, Site: site, Admin: true}
+}
+
+func (p *proxy) reload(site string, app ...string) {
+	p.t.Helper()
+	if err := p.running.Reload(p.config("", site, noProbes+strings.Join(app, "\n"))); err != nil {
+		p.t.Fatal(err)
+	}
+	p.settle()
+}
+
+// settle waits out the moment after a reload in which Caddy may reset a new connection.
+func (p *proxy) settle() {
+	p.t.Helper()
+	p.client.CloseIdleConnections()
+	eventually(p.t, "the new configuration serves", func() bool {
+		response, err := p.open(p.t.Context(), http.MethodGet, "/v1/models", nil)
+		if err != nil {
+			return false
+		}
+		_, _ = io.Copy(io.Discard, response.Body)
+		return response.Body.Close() == nil && !response.Close
+	})
+}
+
+// admin calls the admin API.
+func (p *proxy) admin(method, path, body string) reply {
+	p.t.Helper()
+	endpoint := &proxy{t: p.t, url: "http://" + p.running.AdminAddress(), client: &http.Client{Timeout: giveUp, Transport: &http.Transport{DisableKeepAlives: true}}}
+	return endpoint.do(method, path, strings.NewReader(body), "Content-Type", "application/json")
 }
 
 func (p *proxy) log() string {
@@ -249,6 +280,15 @@ func (r reply) is(body string) reply {
 	r.t.Helper()
 	if r.body != body {
 		r.t.Errorf("the body is\n%.600q, want\n%.600q", r.body, body)
+	}
+	return r
+}
+
+// holds asserts a value in a JSON body.
+func (r reply) holds(path, want string) reply {
+	r.t.Helper()
+	if got := gjson.Get(r.body, path).String(); got != want {
+		r.t.Errorf("%s is %q, want %q, in %d %.600s", path, got, want, r.status, r.body)
 	}
 	return r
 }

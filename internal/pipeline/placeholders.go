@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
 
 const (
@@ -17,34 +19,75 @@ func (c *call) placeholder(key string) (any, bool) {
 	if strings.HasPrefix(key, proxyPrefix) && c.winner != nil {
 		return c.winner.replacer.Get(key)
 	}
-	switch key {
-	case "llm.model":
-		return c.request.Model, true
-	case "llm.api":
-		return c.request.API.Name, true
-	case "llm.stream":
-		return c.request.Stream, true
-	case "llm.tools":
-		return c.request.Tools, true
-	case "llm.prompt_tokens":
-		return c.request.PromptTokens, true
-	case "llm.class":
-		return c.class, true
+	name, ours := strings.CutPrefix(key, "llm.")
+	if !ours {
+		return nil, false
 	}
-	return "", strings.HasPrefix(key, "llm.")
+	switch name {
+	case "request_id":
+		return c.record.ID, true
+	case "tenant":
+		return c.record.Tenant, true
+	case "class":
+		return c.record.Class, true
+	case "attempts":
+		return c.sent.Load(), true
+	case "degraded":
+		return strings.Join(c.record.Degraded, ", "), true
+	case "outcome":
+		return string(c.record.Outcome), true
+	case "ttft_ms":
+		if c.record.FirstToken > 0 {
+			return float64(c.record.FirstToken), true
+		}
+	case "target", "region":
+		return place(name, c.Clients[c.record.Target]), true
+	}
+	return c.bodyPlaceholder(name), true
 }
 
-// newAttemptReplacer falls back to the request's replacer, except for what an attempt owns.
-func (c *call) newAttemptReplacer() *caddy.Replacer {
+func (c *call) bodyPlaceholder(name string) any {
+	if c.request == nil {
+		return ""
+	}
+	switch name {
+	case "model":
+		return c.request.Model
+	case "api":
+		return c.request.API.Name
+	case "stream":
+		return c.request.Stream
+	case "tools":
+		return c.request.Tools
+	case "prompt_tokens":
+		return c.request.PromptTokens
+	}
+	return ""
+}
+
+func place(name string, client *upstream.Client) string {
+	switch {
+	case client == nil:
+		return ""
+	case name == "region":
+		return client.Region
+	}
+	return client.Name
+}
+
+// newReplacer falls back to the request's replacer, except for what an attempt owns.
+func (a *attempt) newReplacer() *caddy.Replacer {
 	replacer := caddy.NewEmptyReplacer()
 	replacer.Map(func(key string) (any, bool) {
 		switch {
 		case key == placeholderUUID:
-			return c.id, true
+			return a.call.record.ID, true
+		case key == "llm.target", key == "llm.region":
+			return place(strings.TrimPrefix(key, "llm."), a.client), true
 		case strings.HasPrefix(key, proxyPrefix), strings.HasPrefix(key, "http.vars."), strings.HasPrefix(key, "http.response.header."):
 			return nil, false
 		}
-		return c.replacer.Get(key)
+		return a.call.replacer.Get(key)
 	})
 	return replacer
 }

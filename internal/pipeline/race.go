@@ -2,133 +2,148 @@ package pipeline
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// statusClientLeft is what Caddy logs for a request whose client hung up.
-const statusClientLeft = 499
-
-// lastWriteTime is how long a client has, after a timeout, to take the error.
-const lastWriteTime = 2 * time.Second
-
-// call is one client request.
-type call struct {
-	*Proxy
-	writer   http.ResponseWriter
-	original *http.Request
-	next     caddyhttp.Handler
-	replacer *caddy.Replacer
-
-	id      string
-	request *wire.Request
-	class   string
-	rules   config.ClassRules
-
+// contest is the state of a call's attempts.
+//
+// An attempt that starts alone runs on the handler's goroutine, which is all
+// that most requests need. If the race has more to say meanwhile, a watcher
+// goroutine follows it to its end.
+type contest struct {
 	// header is the response's header before any attempt; each attempt starts from a copy.
 	header   http.Header
 	attempts []*attempt
 	running  sync.WaitGroup
 	// sent counts the attempts that went to a target, and undecided those that may still answer.
 	sent, undecided atomic.Int32
-	wakeups         chan struct{}
 	// winner is set once all attempts have returned.
 	winner *attempt
+
+	wakeups chan struct{}
+	// watcher is set while the handler's goroutine is busy and nobody follows the race.
+	watcher atomic.Pointer[func()]
+	alarm   *time.Timer
+}
+
+func (c *call) begin(terms admission.Request) *admission.Race {
+	if c.wakeups == nil {
+		c.header, c.wakeups = c.writer.Header().Clone(), make(chan struct{}, 1)
+	}
+	terms.Wake = c.wake
+	return c.Router.Begin(terms, time.Now())
 }
 
 func (c *call) wake() {
+	if watch := c.watcher.Swap(nil); watch != nil {
+		c.running.Go(*watch)
+		return
+	}
 	select {
 	case c.wakeups <- struct{}{}:
 	default:
 	}
 }
 
-// race runs attempts until one has answered or none can. No attempt outlives it.
-func (c *call) race(ctx context.Context, terms admission.Request) error {
-	c.header, c.wakeups, terms.Wake = c.writer.Header().Clone(), make(chan struct{}, 1), c.wake
-	c.boundWrites(ctx)
-	race := c.Router.Begin(terms, time.Now())
-	last := c.follow(ctx, race)
-	race.Close(time.Now())
+// run takes a race until a response has been relayed or none can be, and
+// returns its last step. No attempt outlives it.
+func (c *call) run(ctx context.Context, race *admission.Race) admission.Step {
+	for {
+		c.winner = nil
+		earlier := len(c.attempts)
+		last := c.follow(ctx, race, race.Next(time.Now()), true)
+		c.running.Wait()
+		for _, a := range c.attempts[earlier:] {
+			if a.cancel(); a.won {
+				c.winner = a
+			}
+		}
+		if last.Action != admission.Won || !c.reopen(ctx, race) {
+			return last
+		}
+	}
+}
+
+// follow takes the race's steps, from the given one, and returns the last.
+func (c *call) follow(ctx context.Context, race *admission.Race, step admission.Step, onHandler bool) admission.Step {
+	for ; ; step = race.Next(time.Now()) {
+		switch step.Action {
+		case admission.Start:
+			a := c.newAttempt(ctx, step)
+			if !onHandler {
+				c.running.Go(func() {
+					a.serve()
+					a.finish()
+				})
+			} else if last, watched := c.serveHere(ctx, race, a); watched {
+				return last
+			}
+		case admission.Cancel:
+			c.cancelIf(func(a *attempt) bool { return a.ticket == step.Attempt })
+		case admission.Won:
+			// An ended context is still reaching the attempts, and a cancellation that overtook it would hide a timeout.
+			c.cancelIf(func(a *attempt) bool { return a.ticket != step.Attempt && ctx.Err() == nil })
+			return step
+		case admission.Exhausted:
+			return step
+		case admission.Wait:
+			c.sleep(ctx, step.Until)
+		}
+		if ctx.Err() != nil {
+			// Every attempt's context has ended with ours. A winner among them ends its answer for itself.
+			return admission.Step{}
+		}
+	}
+}
+
+// serveHere runs an attempt on this goroutine. If a watcher had to take over, it returns the race's last step.
+func (c *call) serveHere(ctx context.Context, race *admission.Race, a *attempt) (last admission.Step, watched bool) {
+	verdict := make(chan admission.Step, 1)
+	if step := race.Next(time.Now()); step.Action != admission.Wait {
+		c.running.Go(func() { verdict <- c.follow(ctx, race, step, false) })
+	} else {
+		if !step.Until.IsZero() {
+			c.alarm = time.AfterFunc(time.Until(step.Until), c.wake)
+			defer c.alarm.Stop()
+		}
+		watch := func() { verdict <- c.follow(ctx, race, race.Next(time.Now()), false) }
+		c.watcher.Store(&watch)
+		select {
+		case <-c.wakeups:
+			c.wake()
+		default:
+		}
+	}
+	a.serve()
+	watched = c.watcher.Swap(nil) == nil
+	if a.finish(); watched {
+		last = <-verdict
+	}
+	return last, watched
+}
+
+func (c *call) cancelIf(applies func(*attempt) bool) {
 	for _, a := range c.attempts {
-		// An ended context is still reaching the attempts, and a cancellation that overtook it would hide a timeout.
-		if ctx.Err() == nil && (last.Action != admission.Won || a.ticket != last.Attempt) {
+		if applies(a) {
 			a.cancel()
 		}
 	}
-	c.running.Wait()
-	for _, a := range c.attempts {
-		if a.cancel(); a.won {
-			c.winner = a
-		}
-	}
-	switch {
-	case c.winner != nil:
-		return c.winner.conclude()
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		c.writeOwnError(wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "No target answered within %s.", c.rules.Timeout))
-	case ctx.Err() != nil:
-		c.writer.WriteHeader(statusClientLeft)
-	default:
-		c.writeShortage(last)
-	}
-	return nil
 }
 
-// follow takes the race's steps and returns the last one.
-func (c *call) follow(ctx context.Context, race *admission.Race) admission.Step {
-	timer := time.NewTimer(time.Hour)
-	defer timer.Stop()
-	lastResort := false
-	for ctx.Err() == nil {
-		switch step := race.Next(time.Now()); step.Action {
-		case admission.Start:
-			c.launch(ctx, step.Attempt)
-		case admission.Cancel:
-			for _, a := range c.attempts {
-				if a.ticket == step.Attempt {
-					a.cancel()
-				}
-			}
-		case admission.Won:
-			return step
-		case admission.Exhausted:
-			if lastResort {
-				return step
-			}
-			// The proxy must never be the cause of an outage.
-			lastResort = true
-			race.LastResort()
-		case admission.Wait:
-			if timer.Stop(); !step.Until.IsZero() {
-				timer.Reset(time.Until(step.Until))
-			}
-			select {
-			case <-c.wakeups:
-			case <-timer.C:
-			case <-ctx.Done():
-			}
-		}
+// sleep ends at a wake-up, or at the given time if that is set.
+func (c *call) sleep(ctx context.Context, until time.Time) {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		due = time.After(time.Until(until))
 	}
-	// Every attempt's context has ended with ours. A winner among them ends its answer for itself.
-	return admission.Step{}
-}
-
-// boundWrites makes the timeout reach a client that has stopped reading, whose
-// blocked write would otherwise keep its slot. The server's own write timeout is left in force.
-func (c *call) boundWrites(ctx context.Context) {
-	if deadline, _ := ctx.Deadline(); ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server).WriteTimeout == 0 {
-		// A writer that takes no deadline cannot be helped.
-		_ = http.NewResponseController(c.writer).SetWriteDeadline(deadline.Add(lastWriteTime))
+	select {
+	case <-c.wakeups:
+	case <-due:
+	case <-ctx.Done():
 	}
 }

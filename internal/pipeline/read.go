@@ -10,47 +10,66 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// trustedLength is the most memory set aside on the word of a Content-Length.
-const trustedLength = 1 << 20
-
 // read takes in the whole body, so that each attempt can send it again.
-func (p *Proxy) read(api *wire.API, r *http.Request) (*wire.Request, *wire.Problem) {
-	limit := p.Config.MaxBody
-	if r.ContentLength > limit {
-		return nil, tooLarge(limit)
+func (c *call) read(api *wire.API) *wire.Problem {
+	if c.original.ContentLength > c.Config.MaxBody {
+		return tooLarge(c.Config.MaxBody)
 	}
-	var body bytes.Buffer
-	body.Grow(int(min(max(r.ContentLength, 0), trustedLength)) + bytes.MinRead)
-	err := decodeInto(&body, r, limit)
+	buffer, err := c.readDecoded()
 	if exceeded, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLarge(exceeded.Limit)
+		return tooLarge(exceeded.Limit)
 	}
 	switch {
+	case errors.Is(err, memory.ErrFull):
+		return wire.NewProblem(http.StatusServiceUnavailable, codeNoMemory, "The proxy holds as many requests as its max_memory allows. Try again shortly.")
 	case errors.Is(err, wire.ErrUnknownEncoding):
-		return nil, wire.NewProblem(http.StatusUnsupportedMediaType, "unsupported_encoding", "Content-Encoding must be gzip, deflate or zstd, or absent.")
+		return wire.NewProblem(http.StatusUnsupportedMediaType, "unsupported_encoding", "Content-Encoding must be gzip, deflate or zstd, or absent.")
 	case err != nil:
-		return nil, wire.NewProblem(http.StatusBadRequest, "unreadable_body", "The body is cut short, or is not compressed as its Content-Encoding says.")
+		return wire.NewProblem(http.StatusBadRequest, "unreadable_body", "The body is cut short, or is not compressed as its Content-Encoding says.")
 	}
-	request, problem := wire.ReadRequest(api, body.Bytes())
+	c.payload.buffer = buffer
+	request, problem := wire.ReadRequest(api, buffer.Bytes)
+	if problem != nil {
+		return problem
+	}
 	// The name may go into a header or a log through {llm.model}.
-	if problem == nil && strings.ContainsFunc(request.Model, unicode.IsControl) {
-		return nil, wire.NewProblem(http.StatusBadRequest, "invalid_field", `"model" holds a control character, such as a line break.`)
+	if strings.ContainsFunc(request.Model, unicode.IsControl) {
+		return wire.NewProblem(http.StatusBadRequest, "invalid_field", `"model" holds a control character, such as a line break.`)
 	}
-	return request, problem
+	c.payload.request, c.request = request, request.WithoutBody()
+	return nil
 }
 
-// decodeInto applies the limit both before and after decompression.
-func decodeInto(body *bytes.Buffer, r *http.Request, limit int64) error {
-	decoded, err := wire.Decode(r.Header.Get("Content-Encoding"), http.MaxBytesReader(nil, r.Body, limit))
+const codeNoMemory = "memory_full"
+
+// readDecoded applies max_body both before and after decompression. It
+// decompresses only what has all arrived, so that a slow sender holds no decoder.
+func (c *call) readDecoded() (*memory.Buffer, error) {
+	r := c.original
+	sent, err := c.readAtMost(r.Body, r.ContentLength)
+	encoding := r.Header.Get("Content-Encoding")
+	if err != nil || encoding == "" {
+		return sent, err
+	}
+	defer sent.Release()
+	decoded, err := wire.Decode(encoding, bytes.NewReader(sent.Bytes))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = decoded.Close() }()
-	_, err = io.Copy(body, http.MaxBytesReader(nil, decoded, limit))
-	return err
+	return c.readAtMost(decoded, -1)
+}
+
+// readAtMost takes a negative length for an unknown one.
+func (c *call) readAtMost(body io.ReadCloser, length int64) (*memory.Buffer, error) {
+	if length < 0 {
+		length = c.Config.MaxBody
+	}
+	return c.Memory.Read(http.MaxBytesReader(nil, body, c.Config.MaxBody), length, c.Config.MaxMemory)
 }
 
 func tooLarge(limit int64) *wire.Problem {

@@ -8,10 +8,12 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -53,46 +55,103 @@ func RoundTrip(r *http.Request, extra []string) (*http.Response, error) {
 		return nil, errNoAttempt
 	}
 	c := a.call
-	header := make(http.Header)
-	for name, values := range r.Header {
-		if slices.Contains(forwarded, name) || slices.Contains(extra, name) {
-			header[name] = values
-		}
-	}
-	query := ""
-	if r.URL.RawQuery != "" && r.URL.Query().Get("beta") == "true" {
-		query = "beta=true" // Anthropic's SDKs mark beta calls so
+	request := c.payload.borrow(a.client.CapField)
+	if request == nil {
+		return nil, context.Canceled // another attempt has won
 	}
 	c.sent.Add(1)
 	a.answer, a.failure = a.client.Send(r.Context(), upstream.Call{
-		Request: c.request, Attempt: a.ticket, Header: header, Query: query, StallTimeout: c.rules.StallTimeout,
+		Request: request, Attempt: a.ticket, Header: forwardedOf(r.Header, extra), Query: c.query(r), CallerKey: c.ownKey,
+		StallTimeout: c.rules.StallTimeout, Hold: c.holdLimit(), Transcript: c.transcript(request),
+		OnIssued: a.pin, OnBodyFree: c.payload.giveBack, Reserve: a.reserve, Trace: &a.trace,
 	})
-	var response *http.Response
-	switch f := a.failure; {
-	case f == nil:
-		response, a.won = a.answer.Response, a.ticket.FirstToken(time.Now())
-	case f.Cancelled:
-	case f.Cause == wire.Rejected && c.undecided.Load() == 1:
-		// Every target would refuse it. But one target's quirk must not end an attempt that is still running.
-		status, header, body := a.providerError()
-		response = &http.Response{StatusCode: status, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: header, ContentLength: int64(len(body)), Body: io.NopCloser(bytes.NewReader(body))}
-		a.won = a.ticket.Claim(time.Now())
-	default:
-		return nil, f
+	response, err := a.contend()
+	if err != nil {
+		return nil, err
 	}
-	if !a.won {
-		// reverse_proxy counts no failure for this error.
-		return nil, context.Canceled
+	if c.rules.Midstream != config.MidstreamResume {
+		c.payload.drop()
 	}
 	a.sign(response.Header)
 	return response, nil
 }
 
-// sign says where a response came from.
+// contend returns the attempt's response if the client is to get it.
+// reverse_proxy counts no failure for context.Canceled, which a loser returns.
+func (a *attempt) contend() (*http.Response, error) {
+	c, f := a.call, a.failure
+	if f != nil && a.isCallersFault() {
+		f.Cause = wire.Rejected
+	}
+	switch {
+	case f == nil:
+		a.answeredAt = time.Now()
+		if !a.ticket.FirstToken(a.answeredAt) {
+			return nil, context.Canceled
+		}
+		if c.alarm != nil {
+			c.alarm.Stop()
+		}
+		if c.holdLimit() > 0 {
+			if broke := a.answer.Hold(); broke != nil {
+				return nil, broke
+			}
+		}
+		a.won = true
+		return a.answer.Response, nil
+	case f.Cancelled:
+		return nil, context.Canceled
+	case f.Cause == wire.Rejected && c.undecided.Load() == 1 && c.broken == nil:
+		// Every target would refuse it. But one target's quirk must not end an attempt that is still running.
+		if a.won = a.ticket.Claim(time.Now()); !a.won {
+			return nil, context.Canceled
+		}
+		status, header, body := a.providerError()
+		return &http.Response{StatusCode: status, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: header, ContentLength: int64(len(body)), Body: io.NopCloser(bytes.NewReader(body))}, nil
+	}
+	return nil, f
+}
+
+// isCallersFault reports a failure that would count against another target, but here lies with the caller.
+func (a *attempt) isCallersFault() bool {
+	f, request := a.failure, a.call.request
+	if a.client.Passthrough && (f.Cause == wire.BadKey || f.Cause == wire.OutOfCredit) {
+		return true
+	}
+	// The state that it names is gone.
+	return f.Status == http.StatusNotFound && len(request.State) > 0 && (f.Cause != wire.NotServed || request.Model == "")
+}
+
+func forwardedOf(all http.Header, extra []string) http.Header {
+	header := make(http.Header)
+	for name, values := range all {
+		if slices.Contains(forwarded, name) || slices.Contains(extra, name) {
+			header[name] = values
+		}
+	}
+	return header
+}
+
+// query is the part of the client's query that goes on to a target.
+func (c *call) query(r *http.Request) string {
+	if r.URL.RawQuery != "" && r.URL.Query().Get("beta") == "true" {
+		return "beta=true" // Anthropic's SDKs mark beta calls so
+	}
+	return ""
+}
+
+// sign says where a response came from, and how its request was degraded.
 func (a *attempt) sign(header http.Header) {
 	header[headerTarget] = []string{a.client.Name}
 	if a.client.Region != "" {
 		header[headerRegion] = []string{a.client.Region}
 	}
-	header[headerAttempts] = []string{strconv.Itoa(int(a.call.sent.Load()))}
+	a.call.sign(header)
+}
+
+func (c *call) sign(header http.Header) {
+	header[headerAttempts] = []string{strconv.Itoa(int(c.sent.Load()))}
+	if steps := c.record.Degraded; len(steps) > 0 {
+		header[headerDegraded] = []string{strings.Join(steps, ", ")}
+	}
 }

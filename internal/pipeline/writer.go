@@ -27,10 +27,14 @@ func (w *attemptWriter) WriteHeader(status int) {
 	if !w.won {
 		return
 	}
+	if w.forwarding = true; w.call.broken != nil {
+		// It continues a response that has begun.
+		return
+	}
 	shared := w.call.writer.Header()
 	clear(shared)
 	maps.Copy(shared, w.header)
-	w.header, w.forwarding = shared, true
+	w.header, w.call.record.Status = shared, status
 	w.call.writer.WriteHeader(status)
 }
 

@@ -1,0 +1,74 @@
+package llmfailover
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
+)
+
+// adminAPI adds the routes under /llm_failover/ to Caddy's admin endpoint.
+type adminAPI struct{}
+
+// CaddyModule implements caddy.Module.
+func (adminAPI) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "admin.api.llm_failover", New: func() caddy.Module { return new(adminAPI) }}
+}
+
+// Routes implements caddy.AdminRouter. The endpoint outlasts a rejected configuration, so each call looks for the accepted one.
+func (adminAPI) Routes() []caddy.AdminRoute {
+	return []caddy.AdminRoute{{Pattern: operator.Prefix, Handler: operator.Handler(func() (operator.Backend, bool) {
+		app, ok := accepted()
+		return backend{app}, ok
+	})}}
+}
+
+// backend keeps the operator's methods out of App's exported ones.
+type backend struct{ app *App }
+
+func (a *App) statusInputs(now time.Time) status.Inputs {
+	g := a.gateway
+	inputs := status.Inputs{
+		Config: g.Config, Router: g.Router, Faults: a.faults(), History: &process.history,
+		Degraded: g.Degraded(now), Store: status.Store{Kind: a.durable.Kind},
+		Connections: func(target string) (open, busy int) { return g.Clients[target].Connections() },
+	}
+	if err := a.durable.Err(); err != nil {
+		inputs.Store.Error = err.Error()
+	}
+	return inputs
+}
+
+func (b backend) Status(now time.Time) status.Report {
+	return status.Build(b.app.statusInputs(now), now)
+}
+
+func (b backend) Explain(r *http.Request) (status.Explanation, error) {
+	explanation, problem := b.app.gateway.Explain(r)
+	if problem != nil {
+		return explanation, operator.Errorf(problem.Status, "%s: %s", problem.Code, problem.Message)
+	}
+	return explanation, nil
+}
+
+func (b backend) Drain(ctx context.Context, target string, drained bool) error {
+	if err := b.app.durable.Drain(ctx, b.app.storeUser(), target, drained); err != nil {
+		return operator.Errorf(http.StatusServiceUnavailable, "the change holds on this instance only, until it can be stored: %v", err)
+	}
+	return nil
+}
+
+func (b backend) Faults() *upstream.Faults { return b.app.faults() }
+
+func (backend) History() *history.History { return &process.history }
+
+func (b backend) Decide(decision admission.Decision) { b.app.decided(decision) }
+
+var _ caddy.AdminRouter = adminAPI{}

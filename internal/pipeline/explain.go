@@ -1,0 +1,88 @@
+package pipeline
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// Explain says what would happen to a client's request, and sends nothing. The
+// query parameters tenant and class stand in for a key and for the classify rules.
+func (g *Gateway) Explain(r *http.Request) (status.Explanation, *wire.Problem) {
+	c, problem := g.rehearse(r)
+	if problem != nil {
+		return status.Explanation{}, problem
+	}
+	defer c.payload.drop()
+	if problem := c.settle(r.URL.Query().Get("tenant"), r.URL.Query().Get("class")); problem != nil {
+		return status.Explanation{}, problem
+	}
+	return status.Explain(c.terms.Class, c.record.Tenant, g.Router.Explain(c.terms, time.Now()), c.terms, g.Config), nil
+}
+
+// rehearse begins a call at the first handler whose routes match. With no host given, a lone handler will do.
+func (g *Gateway) rehearse(r *http.Request) (*call, *wire.Problem) {
+	var first *call
+	var names []string
+	for _, p := range g.Proxies {
+		w := &resultWriter{header: make(http.Header)}
+		c := p.newCall(w, caddyhttp.PrepareRequest(r, caddy.NewReplacer(), w, p.Server), nil)
+		if !slices.ContainsFunc(p.Within, func(sets caddyhttp.MatcherSets) bool {
+			matched, err := sets.AnyMatchWithError(c.original)
+			return !matched || err != nil
+		}) {
+			return c, nil
+		}
+		if names = append(names, p.Name); first == nil {
+			first = c
+		}
+	}
+	if len(names) == 1 && r.Host == "" {
+		return first, nil
+	}
+	return nil, wire.NewProblem(http.StatusNotFound, "unknown_route", "No llm_proxy matches this host and path. Give a host that one serves; they are: [%s].", strings.Join(names, ", "))
+}
+
+// settle takes a call as far as its terms.
+func (c *call) settle(tenant, class string) *wire.Problem {
+	if _, known := c.Config.Classes[class]; class != "" && !known {
+		return wire.NewProblem(http.StatusBadRequest, "unknown_class", "There is no class %q. The classes are: %s.", class, strings.Join(slices.Sorted(maps.Keys(c.Config.Classes)), ", "))
+	}
+	if tenant != "" && c.actAs(tenant) != nil {
+		return wire.NewProblem(http.StatusBadRequest, "unknown_tenant", "There is no tenant %q.", tenant)
+	}
+	// The operator needs no key, but one that is given must be right.
+	if c.ownKey = sdkKey(c.original.Header); tenant == "" {
+		if problem := c.identify(); problem != nil && c.ownKey+c.original.Header.Get(c.Config.ClientKeyHeader) != "" {
+			return problem
+		}
+	}
+	api := c.apiAt(strings.TrimSuffix(c.original.URL.Path, "/"))
+	if api == nil {
+		return wire.NewProblem(http.StatusBadRequest, "unknown_route", "Only requests to %s, or to a route opened with pass, can be explained.", strings.Join(wire.Paths(), ", "))
+	}
+	if problem := c.read(api); problem != nil {
+		return problem
+	}
+	problem, err := c.classify(class)
+	switch {
+	case err != nil:
+		return wire.NewProblem(http.StatusBadRequest, "matcher_failed", "A matcher of classify or require failed: %v", err)
+	case problem != nil:
+		return problem
+	case c.record.Model == "":
+		return c.unknownModel(c.request.Model)
+	}
+	if c.terms.Credential == 0 {
+		c.terms.Credential = anyCredential
+	}
+	return c.bindToState()
+}

@@ -1,0 +1,111 @@
+package pipeline
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+)
+
+// Modes remembers which traffic is in degraded service. It outlives reloads, and its zero value is ready.
+type Modes struct{ byScope sync.Map }
+
+// scope is traffic that falls short together. One tenant's outage must not degrade those that can go elsewhere.
+type scope struct {
+	class, pattern, api    string
+	requirements           uint64
+	sameRegion, noFailover bool
+}
+
+// mode is nil for a request that is judged alone.
+type mode struct {
+	degrade.Mode
+	scope
+	// announced is the state that was last made known.
+	announced atomic.Bool
+}
+
+func (c *call) mode() *mode {
+	terms := &c.terms
+	// A request that is bound to one target says little about its class.
+	if c.rules.Ladder.Empty() || c.record.Model == "" || terms.Only != nil || terms.Untimed {
+		return nil
+	}
+	key := scope{terms.Class, c.record.Model, terms.API, 0, terms.SameRegion, terms.NoFailover}
+	for _, requirement := range terms.Requirements {
+		for _, value := range requirement.Values {
+			key.requirements += maphash.Comparable(hashSeed, [2]string{requirement.Key, value})
+		}
+	}
+	found, known := c.Modes.byScope.Load(key)
+	if !known {
+		found, _ = c.Modes.byScope.LoadOrStore(key, &mode{scope: key})
+	}
+	return found.(*mode)
+}
+
+func (m *mode) degraded(g *Gateway) bool {
+	if m == nil {
+		return false
+	}
+	_, degraded := m.check(g, "", time.Now())
+	return degraded
+}
+
+// observe takes a request's shortage, which is empty if it got normal service.
+func (m *mode) observe(g *Gateway, shortage admission.Shortage) {
+	if now := time.Now(); m != nil && m.Observe(shortage != "", g.Config.Classes[m.class].Admission.Hysteresis, now) {
+		m.check(g, shortage, now)
+	}
+}
+
+var shortageReasons = map[admission.Shortage]string{
+	admission.NoneAdmitted:    "no target is admitted",
+	admission.AllFull:         "every admitted target is full",
+	admission.AllCooling:      "every target has asked for a pause",
+	admission.AllDrained:      "every target is drained",
+	admission.AttemptsAllUsed: "all attempts fail",
+}
+
+// check returns the state, and makes a change of it known.
+func (m *mode) check(g *Gateway, shortage admission.Shortage, now time.Time) (since time.Time, degraded bool) {
+	since, degraded = m.Degraded(g.Config.Classes[m.class].Admission.Hysteresis, now)
+	if m.announced.Load() == degraded || m.announced.Swap(degraded) == degraded {
+		return since, degraded
+	}
+	traffic := m.api + " requests"
+	if m.requirements != 0 || m.sameRegion || m.noFailover {
+		traffic = "restricted " + traffic
+	}
+	decision := admission.Decision{At: now, Kind: "restored", Model: m.pattern, Class: m.class, Reason: traffic + " get normal service again"}
+	if degraded {
+		decision.Kind, decision.Reason = "degraded", fmt.Sprintf("for %s, %s", traffic, cmp.Or(shortageReasons[shortage], "normal service falls short"))
+	}
+	g.Config.Policy.OnDecision(decision)
+	return since, degraded
+}
+
+// Degraded lists the classes and models that are in degraded service. It forgets those that this configuration lacks.
+func (g *Gateway) Degraded(now time.Time) []status.Degraded {
+	var all []status.Degraded
+	for key, value := range g.Modes.byScope.Range {
+		m := value.(*mode)
+		ladder := g.Config.Classes[m.class].Ladder
+		if ladder.Empty() || !slices.Contains(g.Config.Models, m.pattern) {
+			g.Modes.byScope.Delete(key)
+		} else if since, degraded := m.check(g, "", now); degraded {
+			all = append(all, status.Degraded{Class: m.class, Model: m.pattern, Since: since, Steps: status.StepNames(ladder)})
+		}
+	}
+	slices.SortFunc(all, func(a, b status.Degraded) int {
+		return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Model, b.Model), a.Since.Compare(b.Since))
+	})
+	return slices.CompactFunc(all, func(a, b status.Degraded) bool { return a.Class == b.Class && a.Model == b.Model })
+}

@@ -1,0 +1,97 @@
+package pipeline
+
+import (
+	"sync"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// payload lends the body to attempts. Its buffer is reused once the call has
+// dropped it and the last borrower is done, which may be after the call has ended.
+type payload struct {
+	mu     sync.Mutex
+	buffer *memory.Buffer
+	// request is the caller's own, and is nil once dropped. trimmed, if set, is sent in its place.
+	request, trimmed *wire.Request
+	// maxOutput is the cap to apply, or 0.
+	maxOutput int
+	borrowers int
+}
+
+// borrow returns the request for a target with this cap field, or nil once it is dropped.
+func (p *payload) borrow(capField string) *wire.Request {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.request == nil {
+		return nil
+	}
+	p.borrowers++
+	request, _ := p.shaped(capField)
+	return request
+}
+
+func (p *payload) giveBack() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.borrowers--
+	p.releaseIfUnused()
+}
+
+// drop says that no further attempt will need the body. Later calls do nothing.
+func (p *payload) drop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.request, p.trimmed = nil, nil
+	p.releaseIfUnused()
+}
+
+func (p *payload) releaseIfUnused() {
+	if p.request == nil && p.borrowers == 0 {
+		p.buffer.Release()
+		p.buffer = nil
+	}
+}
+
+// shrink applies a ladder's limits to whatever is sent from now on. It returns
+// the steps that change the request, and the request as a target will get it.
+func (p *payload) shrink(ladder degrade.Ladder) (steps []string, shrunk *wire.Request) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if ladder.MaxPrompt > 0 {
+		body, applied := degrade.TrimBody(p.request.API.Name, p.request.Body(), ladder.MaxPrompt)
+		p.trimmed = reread(p.request.API, body, applied)
+	}
+	p.maxOutput = ladder.MaxOutput
+	shrunk, capped := p.shaped("max_tokens")
+	if capped {
+		steps = append(steps, string(degrade.CapOutput))
+	}
+	if p.trimmed != nil {
+		steps = append(steps, string(degrade.TrimContext))
+	}
+	return steps, shrunk
+}
+
+func (p *payload) shaped(capField string) (request *wire.Request, capped bool) {
+	if request = p.request; p.trimmed != nil {
+		request = p.trimmed
+	}
+	if p.maxOutput > 0 {
+		body, applied := degrade.CapBody(request.API.Name, request.Body(), p.maxOutput, capField)
+		if edited := reread(request.API, body, applied); edited != nil {
+			return edited, true
+		}
+	}
+	return request, false
+}
+
+// reread returns nil for a body that was not edited.
+func reread(api *wire.API, body []byte, edited bool) *wire.Request {
+	if !edited {
+		return nil
+	}
+	request, _ := wire.ReadRequest(api, body) // an edit keeps a body valid
+	return request
+}

@@ -1,0 +1,73 @@
+package pipeline
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// rescue is the state of an answer that broke after its first token.
+type rescue struct {
+	// broken is the latest attempt whose part of an answer the client has, and that another may continue.
+	broken *attempt
+}
+
+// reopen lets the race go on if its winner broke off and the class has a way to mend that.
+func (c *call) reopen(ctx context.Context, race *admission.Race) bool {
+	var only []string
+	switch w := c.winner; {
+	case w == nil:
+		// Its answer was held back, so the client has seen nothing.
+	case w.answer != nil && w.answer.Withheld != nil && w.panicked == nil:
+		c.broken, c.winner, only = w, nil, c.resumers()
+	default:
+		return false
+	}
+	if ctx.Err() != nil {
+		return false
+	}
+	race.Reopen(only, time.Now())
+	return true
+}
+
+// resumers lists the targets that can continue an answer and that the request is not bound away from.
+func (c *call) resumers() []string {
+	names := []string{}
+	for name, client := range c.Clients {
+		if client.Resume != "" && (c.terms.Only == nil || slices.Contains(c.terms.Only, name)) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// transcript is what an attempt continues, or records for a later one. It is nil when none will.
+func (c *call) transcript(request *wire.Request) *wire.Transcript {
+	switch {
+	case c.broken != nil:
+		return c.broken.answer.Transcript
+	case c.rules.Midstream == config.MidstreamResume:
+		return wire.NewTranscript(request)
+	}
+	return nil
+}
+
+// holdLimit is how much of a stream is kept back until it is whole, or 0.
+func (c *call) holdLimit() int64 {
+	if c.rules.Midstream == config.MidstreamHold && c.request.Stream && !c.request.API.Auxiliary {
+		return c.rules.HoldLimit
+	}
+	return 0
+}
+
+// admitBreak ends an answer that nobody continued with its original error.
+func (c *call) admitBreak() {
+	// A client that has left needs no answer.
+	_, _ = c.writer.Write(c.broken.answer.Withheld)
+	_ = http.NewResponseController(c.writer).Flush()
+}

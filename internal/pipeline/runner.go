@@ -1,0 +1,168 @@
+package pipeline
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// largestResult bounds the answer that a job keeps.
+const largestResult = 64 << 20
+
+// proxyFor returns the handler that accepted a job. If that is gone, another
+// carries the job, without the rules that were written for its own traffic.
+func (g *Gateway) proxyFor(job jobs.Terms) *Proxy {
+	if at := slices.IndexFunc(g.Proxies, func(p *Proxy) bool { return p.Name == job.Route && p.Forward != nil }); at >= 0 {
+		return g.Proxies[at]
+	}
+	if at := slices.IndexFunc(g.Proxies, func(p *Proxy) bool { return p.Forward != nil }); at >= 0 {
+		other := g.Proxies[at]
+		return &Proxy{Gateway: g, Pass: other.Pass, Server: other.Server, Forward: other.Forward}
+	}
+	return nil
+}
+
+// classOf is the job's class, or the default one if that is gone.
+func (g *Gateway) classOf(job jobs.Terms) string {
+	if _, exists := g.Config.Classes[job.Class]; !exists {
+		return config.DefaultClass
+	}
+	return job.Class
+}
+
+// restrict adds what a job was accepted under to what its class demands today.
+func (g *Gateway) restrict(terms *admission.Request, job jobs.Terms) {
+	terms.Background, terms.NoFailover, terms.Only = true, job.NoFailover, job.Only
+	terms.SameRegion = job.SameRegion || g.Config.Classes[terms.Class].CrossRegion == config.CrossRegionDeny
+	terms.Requirements = append(terms.Requirements, job.Requirements...)
+}
+
+// HasRoom implements jobs.Runner.
+func (g *Gateway) HasRoom(job jobs.Terms) bool {
+	p := g.proxyFor(job)
+	if p == nil {
+		return false
+	}
+	terms := admission.Request{Class: g.classOf(job), Model: job.Model}
+	if api := p.apiAt(job.Path); api != nil {
+		terms.API, terms.Untimed = api.Name, api.Auxiliary
+	}
+	g.restrict(&terms, job)
+	for _, rule := range p.Require {
+		if len(rule.Match) == 0 {
+			terms.Requirements = append(terms.Requirements, rule.Requirement)
+		}
+	}
+	if tenant := g.Config.Tenants[job.Tenant]; tenant != nil {
+		terms.Requirements = append(terms.Requirements, tenant.Requirements...)
+	}
+	// A job that no target may take is run, to be told so.
+	return g.Router.HasRoom(terms, time.Now()) || g.Router.Home(terms) == ""
+}
+
+// Run implements jobs.Runner. It takes the job through the pipeline of live requests, without the ladder.
+func (g *Gateway) Run(ctx context.Context, job jobs.Submission) jobs.Result {
+	p := g.proxyFor(job.Terms)
+	if p == nil {
+		return jobs.Result{Verdict: jobs.NoRoom}
+	}
+	w := &resultWriter{header: make(http.Header)}
+	r := &http.Request{
+		Method: http.MethodPost, URL: &url.URL{Path: job.Path, RawQuery: job.Query}, Host: job.Host, Header: forwardedOf(job.Header, nil),
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, RemoteAddr: "0.0.0.0:0",
+		Body: io.NopCloser(bytes.NewReader(job.Body)), ContentLength: int64(len(job.Body)),
+	}
+	c := p.newCall(w, caddyhttp.PrepareRequest(r.WithContext(ctx), caddy.NewReplacer(), w, p.Server), p.Forward)
+	c.record.Job = true
+	defer c.end()
+
+	verdict, problem := c.runJob(job.Terms)
+	if w.overflowed {
+		verdict, problem = jobs.Done, wire.NewProblem(http.StatusBadGateway, "result_too_large", "The answer is larger than the %d MiB that a job can keep.", largestResult>>20)
+	}
+	if problem != nil {
+		w.body.Reset()
+		c.writeProblem(problem)
+	}
+	return jobs.Result{Verdict: verdict, Status: c.record.Status, Body: w.body.Bytes(), RetryAfter: wire.RetryAfter(w.header, time.Now())}
+}
+
+func (c *call) runJob(job jobs.Terms) (jobs.Verdict, *wire.Problem) {
+	if problem := c.admitJob(job); problem != nil {
+		if problem.Code == codeNoMemory {
+			return jobs.NoRoom, nil
+		}
+		return jobs.Done, problem
+	}
+	ctx, cancel := context.WithTimeout(c.original.Context(), c.rules.Timeout)
+	defer cancel()
+	race := c.begin(c.terms)
+	last := c.run(ctx, race)
+	race.Close(time.Now())
+	switch w := c.winner; {
+	case w != nil && (w.panicked != nil || w.err != nil):
+		return jobs.Retry, wire.NewProblem(http.StatusBadGateway, "upstream_cut", "The answer is incomplete: target %s broke off.", w.client.Name)
+	case w != nil:
+		return jobs.Done, nil
+	}
+	problem, _ := c.conclude(ctx, last) // only a winner gives an error
+	switch {
+	case c.requestIsAtFault(last):
+		return jobs.Done, problem
+	case c.sent.Load() == 0:
+		return jobs.NoRoom, nil
+	}
+	return jobs.Retry, problem
+}
+
+// admitJob holds a job against today's policy.
+func (c *call) admitJob(job jobs.Terms) *wire.Problem {
+	if job.Tenant != "" {
+		if problem := c.actAs(job.Tenant); problem != nil {
+			return problem
+		}
+	}
+	if problem := c.route(); problem != nil {
+		return problem
+	}
+	c.setClass(c.classOf(job))
+	c.restrict(&c.terms, job)
+	if err := c.applyRequireRules(); err != nil {
+		return wire.NewProblem(http.StatusForbidden, "no_permitted_target", "A require rule could not be applied to this job.")
+	}
+	return c.applyTenant()
+}
+
+// resultWriter keeps a job's response.
+type resultWriter struct {
+	header     http.Header
+	body       bytes.Buffer
+	overflowed bool
+}
+
+func (w *resultWriter) Header() http.Header { return w.header }
+
+func (*resultWriter) WriteHeader(int) {}
+
+func (*resultWriter) Flush() {}
+
+func (w *resultWriter) Write(p []byte) (int, error) {
+	if w.body.Len()+len(p) > largestResult {
+		w.overflowed = true
+		return 0, errors.New("the result is too large")
+	}
+	return w.body.Write(p)
+}

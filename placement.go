@@ -1,0 +1,76 @@
+package llmfailover
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
+)
+
+// placeProxies finds each handler among its server's routes. It names it by its
+// listeners and hosts, which edits elsewhere in the configuration leave as they are.
+func placeProxies(proxies []*pipeline.Proxy) {
+	var server *caddyhttp.Server
+	namesakes := make(map[string]int)
+	for _, proxy := range proxies {
+		if proxy.Server != server {
+			server = proxy.Server
+			noteMatchers(server.Routes, nil)
+		}
+		place := strings.Join(slices.Concat(server.Listen, hostsIn(proxy.Within)), " ")
+		namesakes[place]++
+		proxy.Name = fmt.Sprintf("%s #%d", place, namesakes[place])
+	}
+	slices.SortStableFunc(proxies, func(a, b *pipeline.Proxy) int { return strings.Compare(a.Name, b.Name) })
+}
+
+func noteMatchers(routes caddyhttp.RouteList, outer []caddyhttp.MatcherSets) {
+	for _, route := range routes {
+		within := append(slices.Clip(outer), route.MatcherSets)
+		for _, handler := range route.Handlers {
+			switch handler := handler.(type) {
+			case *caddyhttp.Subroute:
+				noteMatchers(handler.Routes, within)
+			case *Handler:
+				handler.proxy.Within = within
+			}
+		}
+	}
+}
+
+func hostsIn(levels []caddyhttp.MatcherSets) (hosts []string) {
+	for _, matcher := range slices.Concat(slices.Concat(levels...)...) {
+		if names, ok := matcher.(*caddyhttp.MatchHost); ok {
+			hosts = append(hosts, *names...)
+		}
+	}
+	return hosts
+}
+
+// warnIfOpen tells the operator when strangers could spend the providers' keys.
+func (a *App) warnIfOpen() {
+	resolved, holdsKeys := a.gateway.Config, false
+	for _, endpoint := range resolved.Endpoints {
+		holdsKeys = holdsKeys || endpoint.Key != nil
+	}
+	if !holdsKeys || resolved.NeedsKey() {
+		return
+	}
+	for _, proxy := range a.gateway.Proxies {
+		if open := slices.DeleteFunc(slices.Clone(proxy.Server.Listen), isLocal); len(open) > 0 && proxy.TenantFrom == "" {
+			a.gateway.Log.Warn("provider keys are served to whoever reaches this address: give tenants a key, use tenant_from, or bind to loopback", zap.Strings("listen", open))
+		}
+	}
+}
+
+func isLocal(listen string) bool {
+	address, _ := caddy.ParseNetworkAddress(listen) // the HTTP app has checked it
+	ip, _ := netip.ParseAddr(address.Host)
+	return address.IsUnixNetwork() || address.Host == "localhost" || ip.IsLoopback()
+}
