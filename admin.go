@@ -37,7 +37,7 @@ func (a *App) statusInputs(now time.Time) status.Inputs {
 	g := a.gateway
 	inputs := status.Inputs{
 		Config: g.Config, Router: g.Router, Faults: a.faults(), History: &process.history,
-		Degraded: g.Degraded(now), Store: status.Store{Kind: a.durable.Kind},
+		Degraded: g.Degraded(now), Jobs: g.Jobs.Stats(), Store: status.Store{Kind: a.durable.Kind},
 		Connections: func(target string) (open, busy int) { return g.Clients[target].Connections() },
 	}
 	if err := a.durable.Err(); err != nil {
