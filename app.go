@@ -28,7 +28,6 @@ const appName = "llm_failover"
 // process holds what outlives a reload. Loading a configuration writes no policy into it.
 var process struct {
 	ledger  admission.Ledger
-	modes   pipeline.Modes
 	memory  memory.Budget
 	history history.History
 	faults  upstream.Faults
@@ -73,7 +72,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 	a.ctx, a.latest, a.ready = ctx, make(map[*caddyhttp.Server]*pipeline.Proxy), sync.OnceFunc(a.prepare)
 	a.gateway = &pipeline.Gateway{
 		Config: resolved, Router: process.ledger.Bind(resolved.Policy), Clients: make(map[string]*upstream.Client),
-		Memory: &process.memory, Modes: &process.modes, Jobs: a.durable.Jobs, Pins: a.durable.Pins,
+		Memory: &process.memory, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins,
 		Log: log, OnRequest: process.history.AddRequest, StoreWarnings: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	for name, endpoint := range resolved.Endpoints {
@@ -164,6 +163,7 @@ func (a *App) Cleanup() error {
 	}
 	err = errors.Join(err, a.durable.Release())
 	a.gateway.Router.Close()
+	a.gateway.Modes.Release()
 	for _, client := range a.gateway.Clients {
 		err = errors.Join(err, client.Close())
 	}

@@ -20,7 +20,8 @@ var managedHeaders = []string{
 }
 
 // SDKKeyHeaders are the request headers in which the SDKs send a key.
-var SDKKeyHeaders = []string{authorization, "X-Api-Key", "Api-Key"}
+// Authorization is read last, since Caddy's own authentication may be using it.
+var SDKKeyHeaders = []string{"X-Api-Key", "Api-Key", authorization}
 
 // ForwardedHeaders lists the client's headers that go on to a target. Keys, cookies and addresses never do.
 var ForwardedHeaders = []string{

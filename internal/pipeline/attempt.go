@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
@@ -59,7 +60,7 @@ func (c *call) newAttempt(ctx context.Context, step admission.Step) *attempt {
 	r := c.original.Clone(ctx)
 	r.Body, r.GetBody, r.ContentLength, r.TransferEncoding, r.Trailer = http.NoBody, nil, 0, nil, nil
 	// Caddy's debug log would print the keys that it does not know to redact.
-	for _, name := range keyHeaders {
+	for _, name := range config.SDKKeyHeaders {
 		delete(r.Header, name)
 	}
 	delete(r.Header, c.Config.ClientKeyHeader)

@@ -11,9 +11,6 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// keyHeaders are where the SDKs put a key. Authorization is last, since Caddy's own authentication may be using it.
-var keyHeaders = []string{"X-Api-Key", "Api-Key", "Authorization"}
-
 var hashSeed = maphash.MakeSeed()
 
 // caller is who sent a request.
@@ -35,7 +32,7 @@ func (c *call) identify() *wire.Problem {
 	} else if !c.Config.NeedsKey() {
 		return nil
 	}
-	names := keyHeaders
+	names := config.SDKKeyHeaders
 	if c.Config.ClientKeyHeader != "" {
 		names = []string{c.Config.ClientKeyHeader}
 	}
@@ -65,7 +62,7 @@ func unauthorized(message string) *wire.Problem {
 }
 
 func sdkKey(header http.Header) string {
-	for _, name := range keyHeaders {
+	for _, name := range config.SDKKeyHeaders {
 		if key := keyIn(header, name); key != "" {
 			return key
 		}

@@ -108,7 +108,7 @@ func TestAClassEntersAndLeavesDegradedServiceSlowly(t *testing.T) {
 	p.admin(http.MethodGet, "/llm_failover/status", "").holds("degraded.#.class", `["default"]`)
 	eventually(t, "service is normal again", func() bool { return p.chat().from("a", 1).header.Get("LLM-Degraded") == "" })
 	if log := p.log(); strings.Count(log, `"msg":"degraded"`) != 1 || strings.Count(log, `"msg":"restored"`) != 1 {
-		t.Errorf("the log does not show one entry and one exit:\n%s", log)
+		t.Error("the log does not show one entry and one exit")
 	}
 }
 

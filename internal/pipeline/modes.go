@@ -9,13 +9,38 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
+
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
 )
 
-// Modes remembers which traffic is in degraded service. It outlives reloads, and its zero value is ready.
-type Modes struct{ byScope sync.Map }
+// modePool keeps a class's modes for as long as a loaded configuration gives it a ladder.
+var modePool = caddy.NewUsagePool()
+
+// Modes remembers which traffic is in degraded service: for each class with a ladder, a *mode by scope.
+type Modes map[string]*sync.Map
+
+// AcquireModes takes over from any earlier configuration. The caller releases them.
+func AcquireModes(resolved *config.Resolved) Modes {
+	modes := make(Modes)
+	for class, rules := range resolved.Classes {
+		if !rules.Ladder.Empty() {
+			held, _ := modePool.LoadOrStore(class, new(sync.Map))
+			modes[class] = held.(*sync.Map)
+		}
+	}
+	return modes
+}
+
+// Release forgets the modes that no other configuration holds.
+func (m Modes) Release() {
+	for class := range m {
+		_, _ = modePool.Delete(class) // only a destructor can fail
+	}
+}
 
 // scope is traffic that falls short together. One tenant's outage must not degrade those that can go elsewhere.
 type scope struct {
@@ -44,9 +69,9 @@ func (c *call) mode() *mode {
 			key.requirements += maphash.Comparable(hashSeed, [2]string{requirement.Key, value})
 		}
 	}
-	found, known := c.Modes.byScope.Load(key)
+	found, known := c.Modes[terms.Class].Load(key)
 	if !known {
-		found, _ = c.Modes.byScope.LoadOrStore(key, &mode{scope: key})
+		found, _ = c.Modes[terms.Class].LoadOrStore(key, &mode{scope: key})
 	}
 	return found.(*mode)
 }
@@ -92,16 +117,16 @@ func (m *mode) check(g *Gateway, shortage admission.Shortage, now time.Time) (si
 	return since, degraded
 }
 
-// Degraded lists the classes and models that are in degraded service. It forgets those that this configuration lacks.
+// Degraded lists the classes and models that are in degraded service. It forgets the models that this configuration lacks.
 func (g *Gateway) Degraded(now time.Time) []status.Degraded {
 	var all []status.Degraded
-	for key, value := range g.Modes.byScope.Range {
-		m := value.(*mode)
-		ladder := g.Config.Classes[m.class].Ladder
-		if ladder.Empty() || !slices.Contains(g.Config.Models, m.pattern) {
-			g.Modes.byScope.Delete(key)
-		} else if since, degraded := m.check(g, "", now); degraded {
-			all = append(all, status.Degraded{Class: m.class, Model: m.pattern, Since: since, Steps: status.StepNames(ladder)})
+	for class, modes := range g.Modes {
+		for key, value := range modes.Range {
+			if m := value.(*mode); !slices.Contains(g.Config.Models, m.pattern) {
+				modes.Delete(key)
+			} else if since, degraded := m.check(g, "", now); degraded {
+				all = append(all, status.Degraded{Class: class, Model: m.pattern, Since: since, Steps: status.StepNames(g.Config.Classes[class].Ladder)})
+			}
 		}
 	}
 	slices.SortFunc(all, func(a, b status.Degraded) int {

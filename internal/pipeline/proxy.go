@@ -32,7 +32,7 @@ type Gateway struct {
 	Proxies []*Proxy
 
 	Memory *memory.Budget
-	Modes  *Modes
+	Modes  Modes
 	Jobs   *jobs.Service
 	Pins   *pins.Book
 

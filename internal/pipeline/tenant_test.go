@@ -111,7 +111,7 @@ func TestOneCallersOwnKeyAffectsNobodyElse(t *testing.T) {
 	p.chat("Authorization", "Bearer good-key").from("a", 1).has("LLM-Degraded", "")
 	wantRequests(t, a, 14) // with no probe
 	if log := p.log(); strings.Contains(log, "-key") {
-		t.Errorf("the log holds a caller's key:\n%s", log)
+		t.Errorf("the log holds a caller's key: %.2000s", log)
 	}
 }
 
@@ -124,7 +124,7 @@ func TestATenantsKeyInItsOwnHeaderStaysApartFromTheProvidersKey(t *testing.T) {
 		t.Errorf("a got %v, and b %v", own, other)
 	}
 	if log := p.log(); strings.Contains(log, "acme-secret") {
-		t.Errorf("the log holds the tenant's key:\n%s", log)
+		t.Errorf("the log holds the tenant's key: %.2000s", log)
 	}
 }
 

@@ -20,11 +20,6 @@ import (
 
 var errNoAttempt = errors.New("llm_failover: the request did not pass through the llm_failover handler, so no policy was applied; use llm_proxy, or put both directives in the same block")
 
-// forwarded lists the client's headers that go on to a target. Keys, cookies and addresses never do.
-var forwarded = []string{
-	"Accept", "User-Agent", "Cache-Control", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate",
-}
-
 // Upstreams offers reverse_proxy the target that admission chose for this attempt.
 func Upstreams(r *http.Request) ([]*reverseproxy.Upstream, error) {
 	a := attemptOf(r)
@@ -125,7 +120,7 @@ func (a *attempt) isCallersFault() bool {
 func forwardedOf(all http.Header, extra []string) http.Header {
 	header := make(http.Header)
 	for name, values := range all {
-		if slices.Contains(forwarded, name) || slices.Contains(extra, name) {
+		if slices.Contains(config.ForwardedHeaders, name) || slices.Contains(extra, name) {
 			header[name] = values
 		}
 	}
