@@ -87,7 +87,7 @@ func responseIssued(response []byte) []State {
 func classifyResponses(s *Stream, data string) Kind {
 	event := eventType(data)
 	switch event {
-	case "response.created", "response.queued", "response.in_progress", "response.completed", "response.incomplete":
+	case "response.created", "response.completed", "response.incomplete":
 		s.issue(responseIssued([]byte(gjson.Get(data, "response").Raw))...)
 	case "response.output_item.done":
 		s.issue(findState(itemsIssued, []byte(data))...)
