@@ -56,7 +56,7 @@ func checkCap(t *testing.T, api string, body []byte, limit int) {
 			t.Fatalf("%s: %q became %q, which is not within %d", api, body, capped, limit)
 		}
 	}
-	edited := append(limits, "thinking", "reasoning", "min_tokens")
+	edited := append([]string{"thinking", "reasoning", "min_tokens"}, limits...)
 	_, want := split(t, body, edited...)
 	if _, got := split(t, capped, edited...); !slices.Equal(got, want) {
 		t.Fatalf("%s: %q became %q, with other members changed", api, body, capped)

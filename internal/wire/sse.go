@@ -185,7 +185,8 @@ func (f *Framer) fill() {
 	case f.buffer == nil:
 		f.buffer = f.first[:0]
 	case cap(f.buffer) == len(f.first):
-		f.buffer = append(frameBuffers.Get().(*[frameBufferBytes]byte)[:0], pending...)
+		lent := frameBuffers.Get().(*[frameBufferBytes]byte)
+		f.buffer = lent[:copy(lent[:], pending)]
 	case len(pending) == cap(f.buffer):
 		f.buffer = append(make([]byte, 0, min(2*len(pending), MaxEventBytes)), pending...)
 		recycle(pending)
