@@ -59,9 +59,10 @@ func (h *History) AddRequest(r *telemetry.Request) {
 
 // copyRequest reuses the slices of to.
 func copyRequest(to, from *telemetry.Request) {
-	degraded := append(to.Degraded[:0], from.Degraded...)
-	objectives := append(to.Objectives[:0], from.Objectives...)
-	attempts := append(to.Attempts[:0], from.Attempts...)
+	degraded, objectives, attempts := to.Degraded[:0], to.Objectives[:0], to.Attempts[:0]
+	degraded = append(degraded, from.Degraded...)
+	objectives = append(objectives, from.Objectives...)
+	attempts = append(attempts, from.Attempts...)
 	*to = *from
 	to.Degraded, to.Objectives, to.Attempts = degraded, objectives, attempts
 }
