@@ -53,3 +53,14 @@ func TestNamesAndKeysLeaveNoLastingMemory(t *testing.T) {
 		wantBetween(t, "quotas afterwards", len(quotas.byModel), 0, 0)
 	}
 }
+
+func TestOneCallersPausesLeaveTheHedgeBudget(t *testing.T) {
+	local := region("local", 0)
+	local.Passthrough = true
+	local.fail(fault{result: RateLimited, retryAfter: 100 * ms})
+	w := newWorld(1, []Class{chatClass(5 * sec)}, local)
+	wantPath(t, w.ask(withKey(1)), "local", "local", "local")
+	if l := w.router.Status(w.now())[0]; l.HedgeBudget != l.HedgeBurst {
+		t.Errorf("%g of %g are left", l.HedgeBudget, l.HedgeBurst)
+	}
+}

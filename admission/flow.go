@@ -26,6 +26,9 @@ type flow struct {
 	// overflowedAt is when a request last found every usable target busy.
 	overflowedAt time.Time
 
+	// loosest is the first-token limit to which a request was relaxed at relaxedAt.
+	loosest   time.Duration
+	relaxedAt time.Time
 	// refusedOffer is the last offer of a slot that none of its waiters can take.
 	refusedOffer uint64
 

@@ -5,16 +5,6 @@ import (
 	"time"
 )
 
-// State is where a target stands for one model and class.
-type State string
-
-// The states, in the order that a target goes through them.
-const (
-	Admitted   State = "admitted"
-	Excluded   State = "excluded"
-	Recovering State = "recovering"
-)
-
 const (
 	allowedFailureShare = 0.05
 	// A break reaches the client, so fewer are allowed than failures, which are retried unseen.
@@ -29,50 +19,6 @@ const (
 	// After stableDwells times the dwell in service, earlier exclusions are forgotten.
 	stableDwells = 10
 )
-
-// lane is the state of one class on one deployment.
-type lane struct {
-	excluded, recovering bool
-	// carriedAt is the last request sent here as admitted.
-	carriedAt time.Time
-	// since is the time of the last change of state. Attempts begun earlier are not judged.
-	since time.Time
-	// cause and why describe the exclusion.
-	cause Displacement
-	why   string
-	// doublings counts how often the dwell has doubled, and runDoublings the run needed.
-	doublings, runDoublings int
-	// run counts consecutive observations inside the objective; strongRun, those inside RecoverBelow.
-	run, strongRun int
-	onTrial        bool
-	// fitsReduced says that a reduced request passed a trial, which opens the target to such requests alone.
-	fitsReduced bool
-	// confirmed says that live traffic has been answered in time since the last change of state.
-	confirmed bool
-
-	live, probed record
-	windows      [len(metrics)]window
-	// reducedWindows admit reduced requests against looser objectives, and nothing else.
-	reducedWindows [len(metrics)]window
-	inFlight       int
-	// beaten says that the last first attempt here lost to its backup.
-	beaten bool
-	// observedAt is the last live observation.
-	observedAt time.Time
-	// repeatFailedAt is when a request last failed here for the second time.
-	repeatFailedAt time.Time
-	forecast       forecast
-}
-
-func (s seat) state(now time.Time) State {
-	switch {
-	case s.lane().excluded:
-		return Excluded
-	case s.rampShare(now) < 1:
-		return Recovering
-	}
-	return Admitted
-}
 
 func (s seat) dwell() time.Duration { return s.class.Hysteresis.Dwell << s.lane().doublings }
 
@@ -96,10 +42,12 @@ func (s seat) leaveRule(allowedShare float64, span time.Duration, now time.Time)
 
 // observeAnswer counts, in a tally of failures or breaks, whether the target did its work.
 func (s seat) observeAnswer(t *tally, failed bool, allowedShare float64, what string, now time.Time) {
-	if s.lane().excluded {
+	if lane := s.lane(); lane.excluded {
 		if failed {
-			s.lane().cause = OnFailure
+			lane.cause, lane.answeredRun = OnFailure, 0
 			s.observeWhileOut(failedGrade, now)
+		} else if t != &lane.live.breaks {
+			lane.answeredRun++
 		}
 		return
 	}
@@ -133,7 +81,10 @@ func (t timing) String() string {
 // observeLateness counts whether one observation met an objective.
 func (s seat) observeLateness(source *record, t timing, now time.Time) {
 	objective, late := t.objective, t.late
-	if s.lane().excluded {
+	if lane := s.lane(); lane.excluded {
+		if late && lane.cause == OnFailure && lane.answeredRun >= s.class.Hysteresis.Recover {
+			lane.cause, lane.why = OnSlow, fmt.Sprintf("it answers again, but misses %s", objective)
+		}
 		if late {
 			s.observeWhileOut(failedGrade, now)
 		}
@@ -218,26 +169,15 @@ func (s seat) enter(state State, why string, now time.Time) {
 func (s seat) become(state State, now time.Time) {
 	lane := s.lane()
 	if lane.excluded || state == Excluded {
+		if lane.formerWindows = lane.windows; state != Excluded {
+			clear(lane.formerWindows[:])
+		}
 		lane.live, lane.probed, lane.windows = record{}, record{}, [len(metrics)]window{}
 		lane.run, lane.strongRun, lane.onTrial, lane.beaten = 0, 0, false, false
 		lane.carriedAt, lane.forecast.pending, lane.confirmed = time.Time{}, false, false
-		lane.reducedWindows, lane.fitsReduced = [len(metrics)]window{}, false
+		lane.reducedWindows, lane.fitsReduced, lane.answeredRun = [len(metrics)]window{}, false, 0
 		s.deployment.overdueRun = 0
 		s.deployment.revision++
 	}
 	lane.excluded, lane.recovering, lane.since = state == Excluded, state == Recovering, now
-}
-
-// gate names the gate that an exclusion fails.
-func (l *lane) gate() Gate {
-	if l.cause == OnSlow {
-		return GateTail
-	}
-	return GateReadiness
-}
-
-// troubled reports signs, short of an exclusion, that the target is not at its normal speed.
-func (s seat) troubled() bool {
-	lane := s.lane()
-	return lane.excluded || lane.recovering || lane.beaten || lane.live.troubled(s.class) || s.deployment.overdueRun >= stallRun
 }

@@ -15,12 +15,17 @@ const (
 )
 
 // lastStart is the latest time at which an attempt here could normally meet the objective.
-func (r *Race) lastStart(o *option) time.Time {
+func (r *Race) lastStart(o *option, size int) time.Time {
 	var normal time.Duration
 	if r.objective != nil {
-		normal = o.deployment.line(r.objective.Metric).at(r.size(r.objective.Metric))
+		normal = o.deployment.line(r.objective.Metric).at(size)
 	}
 	return r.request.Received.Add(r.patience - normal)
+}
+
+// mayRepeat draws on the budget, unless the pause concerns only the caller's own key.
+func (r *Race) mayRepeat(failed *Attempt, now time.Time) bool {
+	return failed.callersOwn(failed.result) || r.flow.draw(r.usualPatience, now)
 }
 
 // stayPut repeats a first attempt's one-off failure, or waits out its short
@@ -42,13 +47,13 @@ func (r *Race) stayPut(standings []standing, alternative *standing, now time.Tim
 		oneOff := failed.lane().live.failures.streak <= 1 && !within(failed.lane().repeatFailedAt, now, repeatRest) &&
 			(failed.result == Failed && !q.cooling(now) || q.cooling(now) && q.firm)
 		// The repeat may take as long to fail again, and the alternative must still fit after it.
-		spare := r.lastStart(failed.option).Sub(resumeAt) - now.Sub(failed.startedAt)
+		spare := r.lastStart(failed.option, r.governingSize()).Sub(resumeAt) - now.Sub(failed.startedAt)
 		if alternative != nil {
 			spare -= r.predictMove(alternative.option, now).total()
 			oneOff = oneOff && !failed.remote && alternative.region != failed.region && r.class.MaxAttempts > 2
 		}
 		tooLate := resumeAt.After(now) && earliest(resumeAt, r.request.WaitUntil).Before(resumeAt)
-		if !oneOff || spare < 0 || resumeAt.Sub(now) > shortPause || tooLate || !r.flow.draw(r.usualPatience, now) {
+		if !oneOff || spare < 0 || resumeAt.Sub(now) > shortPause || tooLate || !r.mayRepeat(failed, now) {
 			return Step{}, false
 		}
 		r.repeatAt = resumeAt
@@ -66,12 +71,13 @@ func (r *Race) stayPut(standings []standing, alternative *standing, now time.Tim
 func (r *Race) waitForRoom(standings []standing, now time.Time) (Step, bool) {
 	var until time.Time
 	r.dropWants(nil)
+	size := r.governingSize()
 	for i := range standings {
 		s := &standings[i]
 		if s.policy != pass {
 			continue
 		}
-		lastStart, paused := earliest(r.lastStart(s.option), r.request.WaitUntil), s.tried != nil && s.tried.paused
+		lastStart, paused := earliest(r.lastStart(s.option, size), r.request.WaitUntil), s.tried != nil && s.tried.paused
 		usable := r.lastResort || (s.eased || !r.seat(s.option).lane().excluded) && s.tail == pass
 		switch {
 		case !usable || s.tried != nil && !paused:
@@ -80,7 +86,7 @@ func (r *Race) waitForRoom(standings []standing, now time.Time) (Step, bool) {
 				until = earliest(until, end)
 			}
 		case paused && !s.capacity.refuses() && s.readiness != codeCooling:
-			if r.flow.draw(r.usualPatience, now) {
+			if r.mayRepeat(s.tried, now) {
 				return Step{Action: Start, Attempt: r.start(s.option, now)}, true
 			}
 		case s.capacity.refuses() && (s.fit() || r.lastResort) && now.Before(lastStart):

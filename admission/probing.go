@@ -116,6 +116,10 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 		inUse, out, alarming = true, out || lane.excluded, alarming || lane.beaten
 		unobserved = unobserved || !within(lane.observedAt, now, o.ProbeInterval)
 		plan.timeout = max(plan.timeout, patience)
+		if within(f.relaxedAt, now, recentUse) {
+			// A probe that gave up sooner would take a target that fits the looser objective for dead.
+			plan.timeout = max(plan.timeout, f.loosest)
+		}
 		if f.model != "" {
 			if requested = f.model; slices.Contains(o.model.APIs, f.api) && (isWildcard(o.route.pattern) || o.deployment.mayServe(f.api)) {
 				plan.api = f.api

@@ -24,6 +24,11 @@ func (r *Race) Relax(objectives []Objective) {
 		}
 	}
 	r.setLimits()
+	if looser := tightestOf(r.looser, FirstToken); looser != nil {
+		if f := r.flow; looser.Limit >= f.loosest || !within(f.relaxedAt, r.begunAt, recentUse) {
+			f.loosest, f.relaxedAt = looser.Limit, r.begunAt
+		}
+	}
 }
 
 // Reduce says that later attempts are capped or trimmed to this size.
@@ -50,7 +55,7 @@ func (r *Race) LastResort() {
 // ease lifts the refusals for slowness that the looser objectives do not share.
 func (r *Race) ease(s *standing, now time.Time) {
 	seat := r.seat(s.option)
-	seat.reduced = r.request.Reduced
+	seat.reduced, seat.relaxed = r.request.Reduced, true
 	if s.tail == codeLate || s.tail == codeTooSlow {
 		verdict := seat.judgeTail(r.looser, now)
 		// Attempts that never answer leave no samples.

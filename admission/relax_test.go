@@ -28,7 +28,6 @@ func TestRelaxAdmitsWhatIsOnlySlow(t *testing.T) {
 			near.fail(c.fallback)
 			w.runFor(time.Minute)
 			local.fail(c.home)
-			// Probes are given up before they can show a time like this.
 			w.runFor(time.Minute)
 			w.load(10, forever, relaxedTo(3*sec))
 			s := w.next(30*sec, 3*sec)
@@ -43,6 +42,21 @@ func TestRelaxAdmitsWhatIsOnlySlow(t *testing.T) {
 				t.Error("relaxed traffic has proved the real objective")
 			}
 		})
+	}
+}
+
+func TestRelaxNeedsNoProbesAndOutwaitsTheirTimeout(t *testing.T) {
+	for _, probes := range []time.Duration{0, 500 * ms} {
+		local := region("local", 0)
+		local.ProbeInterval = probes
+		w := quietWorld(chatClass(800*ms), local)
+		local.fail(fault{delay: 3 * sec})
+		w.runFor(20 * sec)
+		// A ladder that ends in a refusal leaves no last resort to gather evidence.
+		w.load(10, forever, relaxedTo(5*sec), func(c *call) { c.shortage.Action = Exhausted })
+		w.runFor(time.Minute)
+		wantBetween(t, "the share that missed the looser objective", w.next(20*sec, 5*sec).missedShare(), 0, 0)
+		wantVerdict(t, w.assess("local"), GateReadiness, "", "")
 	}
 }
 

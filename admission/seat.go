@@ -9,6 +9,8 @@ type seat struct {
 	class *class
 	// reduced says that the request is capped or trimmed. Such requests have windows of their own.
 	reduced bool
+	// relaxed says that it is judged against looser objectives.
+	relaxed bool
 }
 
 func (s seat) lane() *lane { return s.lanes[s.class.index] }

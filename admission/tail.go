@@ -1,10 +1,6 @@
 package admission
 
-import (
-	"fmt"
-	"math"
-	"time"
-)
+import "time"
 
 const (
 	// liveMemory and probeMemory are the ages at which evidence goes stale.
@@ -16,30 +12,9 @@ const (
 	modelMemory = 5 * time.Minute
 	// ampleSamples is the live evidence that outweighs probes and tests a forecast.
 	ampleSamples = 45
-	// marginStep is how often the margin for a wrong forecast fades a little.
-	marginStep = 10 * time.Second
 	// longAllowance multiplies the best normal time of a request too long for its objective.
 	longAllowance = 1.25
 )
-
-// forecast is the tail that admitted a fallback, to be checked against what follows.
-type forecast struct {
-	pending   bool
-	predicted time.Duration
-	// seen counts the samples since, and shortfall is by how much forecasts have been too low.
-	seen      int
-	shortfall time.Duration
-	checkedAt time.Time
-}
-
-// margin fades, or one bad shift would refuse a target for good: it is not checked again while refused.
-func (f *forecast) margin(now time.Time) time.Duration {
-	const halfLife = 10 * time.Minute
-	if f.shortfall == 0 {
-		return 0
-	}
-	return scale(f.shortfall, math.Exp2(-now.Sub(f.checkedAt).Truncate(marginStep).Seconds()/halfLife.Seconds()))
-}
 
 func (s seat) carrying(now time.Time) bool { return within(s.lane().carriedAt, now, carryMemory) }
 
@@ -65,6 +40,9 @@ func (s seat) estimate(objective *Objective, now time.Time) (e estimate, proven 
 		if !proven || projected.bound() > e.bound() {
 			return projected, true
 		}
+	}
+	if former := &lane.formerWindows[metric]; !proven && s.relaxed && former.proves(now, liveMemory) {
+		return former.estimate(objective.Percentile), true
 	}
 	return e, proven
 }
@@ -226,33 +204,4 @@ func (s seat) learnCost(metric Metric) {
 	if f, cost := s.flow(), max(0, live.estimate(percentile).tail-probes.estimate(50).tail); cost != f.cost[metric.index()] {
 		f.cost[metric.index()], f.revision = cost, f.revision+1
 	}
-}
-
-// startCarrying notes the forecast on which a fallback takes on a class.
-func (s seat) startCarrying(now time.Time) {
-	lane := s.lane()
-	if objective := s.class.headline(); objective != nil && s.rank > 0 && !s.carrying(now) {
-		e, proven := s.estimate(objective, now)
-		lane.forecast.pending, lane.forecast.predicted, lane.forecast.seen = proven, e.tail, 0
-	}
-	lane.carriedAt = now
-}
-
-// checkForecast compares the real tail with the forecast, once there is enough of it.
-func (s seat) checkForecast(metric Metric, now time.Time) {
-	objective := s.class.headline()
-	if objective == nil || objective.Metric != metric || s.reduced {
-		return
-	}
-	f, window := &s.lane().forecast, &s.lane().windows[metric.index()]
-	if f.seen++; !f.pending || f.seen < ampleSamples || window.samples() < minSamples {
-		return
-	}
-	s.deployment.revision++
-	measured := window.estimate(objective.Percentile).tail
-	f.pending, f.shortfall, f.checkedAt = false, max(measured-f.predicted, f.margin(now)/2), now
-	s.decide(Decision{
-		Kind: "checked", Predicted: f.predicted, Measured: measured, Threshold: s.class.limit(objective), Objective: objective.String(),
-		Reason: fmt.Sprintf("%s was predicted at %s and measures %s", objective.name(), round(f.predicted), round(measured)),
-	}, now)
 }
