@@ -2,6 +2,7 @@ package admission
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 )
@@ -24,7 +25,22 @@ func peers(count int, away bool) *world {
 	return w
 }
 
-// forEachLayout gives each request a new conversation, the dearest case, at 10,000 requests a second.
+// loop also reports the median of short batches, which other work on the machine hardly moves.
+func loop(b *testing.B, do func()) {
+	const batch = 20
+	var times []time.Duration
+	b.ReportAllocs()
+	for i, began := 1, time.Now(); b.Loop(); i++ {
+		if do(); i%batch == 0 {
+			times, began = append(times, time.Since(began)/batch), time.Now()
+		}
+	}
+	if slices.Sort(times); len(times) > 0 {
+		b.ReportMetric(float64(times[len(times)/2]), "median-ns/op")
+	}
+}
+
+// forEachLayout gives each request a new conversation, the dearest case. Time passes too slowly for evidence to go stale.
 func forEachLayout(b *testing.B, serve func(a *Attempt, now time.Time)) {
 	for _, count := range []int{3, 100} {
 		for _, layout := range []string{"local", "remote"} {
@@ -32,14 +48,13 @@ func forEachLayout(b *testing.B, serve func(a *Attempt, now time.Time)) {
 				w := peers(count, layout == "remote")
 				request, now := w.request(), w.now()
 				request.PromptTokens = 1000
-				b.ReportAllocs()
-				for b.Loop() {
-					now = now.Add(100 * time.Microsecond)
+				loop(b, func() {
+					now = now.Add(10 * time.Microsecond)
 					request.Conversation, request.Received = mix(request.Conversation+1), now
 					race := w.router.Begin(request, now)
 					serve(race.Next(now).Attempt, now)
 					race.Close(now)
-				}
+				})
 				if last := w.router.Explain(request, now).Targets[count-1]; !last.Proven {
 					b.Fatal("the evidence went stale")
 				}
@@ -78,14 +93,15 @@ func BenchmarkWaiters(b *testing.B) {
 			for i := range queue {
 				queue[i] = join()
 			}
-			b.ReportAllocs()
-			for i := 0; b.Loop(); i = (i + 1) % count {
+			i := 0
+			loop(b, func() {
 				running.Connected(true, now)
 				running.FirstToken(now)
 				running.Finish(Outcome{Result: Completed}, now)
 				running.race.Close(now)
 				running, queue[i] = queue[i].Next(now).Attempt, join()
-			}
+				i = (i + 1) % count
+			})
 		})
 	}
 }

@@ -42,12 +42,12 @@ func (r *Race) judge(s *standing, now time.Time) {
 	case s.tooSlow:
 		s.tail = codeTooSlow
 	}
-	if r.objective != nil && !s.deployment.conversations.has(r.request.Conversation) && r.moveTooSlow(s, seat, r.objective, scale(r.limit, r.leeway(now)), now) {
+	if r.objective != nil && !s.deployment.conversations.has(r.request.Conversation) && r.moveTooSlow(seat, r.objective, scale(r.limit, r.leeway(now)), now) {
 		s.failover = codeMoveTooSlow
 	}
 }
 
-func (r *Race) moveTooSlow(s *standing, seat seat, objective *Objective, limit time.Duration, now time.Time) bool {
+func (r *Race) moveTooSlow(seat seat, objective *Objective, limit time.Duration, now time.Time) bool {
 	m := r.predictFor(seat, objective, now)
 	if seat.carrying(now) {
 		m.tail, m.reserve = min(m.tail, r.limit), 0

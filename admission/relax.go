@@ -65,7 +65,7 @@ func (r *Race) ease(s *standing, now time.Time) {
 		}
 		s.tail, s.eased, s.proven, s.slack = pass, true, verdict.proven, verdict.slack
 	}
-	if s.failover != pass && !r.moveTooSlow(s, seat, tightestOf(r.looser, r.objective.Metric), r.patience, now) {
+	if s.failover != pass && !r.moveTooSlow(seat, tightestOf(r.looser, r.objective.Metric), r.patience, now) {
 		s.failover, s.eased = pass, true
 	}
 }
