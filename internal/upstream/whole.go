@@ -6,6 +6,9 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -27,6 +30,7 @@ func (x *exchange) openWhole() *Failure {
 	if response.Body = body; !complete {
 		// Too large to be an error: the remainder flows through, and a break aborts the connection.
 		body.rest, response.ContentLength = io.MultiReader(body.rest, x.body), -1
+		body.unreported = openingMembers(held[:min(len(held), openingBytes)])
 		return nil
 	}
 	kind, usage := x.api.InspectAnswer(held)
@@ -69,6 +73,17 @@ func (x *exchange) holdWhole() (held []byte, complete bool, err error) {
 		return held, true, nil
 	}
 	return nil, false, err
+}
+
+// openingMembers makes an object of the members that are whole in the start of one.
+func openingMembers(start []byte) []byte {
+	var members []string
+	for key, value := range gjson.ParseBytes(start).ForEach {
+		if gjson.Valid(value.Raw) {
+			members = append(members, key.Raw+":"+value.Raw)
+		}
+	}
+	return []byte("{" + strings.Join(members, ",") + "}")
 }
 
 type wholeBody struct {

@@ -96,7 +96,10 @@ func (t *Transcript) add(c chunk, given string, earlier int) {
 		t.tokens += leastTokens(c.text)
 	}
 	if strings.TrimSpace(given) != "" {
-		t.wordTokens = t.tokens
+		if t.wordTokens = t.tokens; t.seam != nil {
+			// Whitespace that was written twice is in the text once.
+			t.wordTokens -= earlier - t.seam.inPrompt
+		}
 	}
 	if t.closed = t.closed || c.finished || c.foreign || len(t.text)+len(given) > maxTranscriptBytes; t.closed {
 		t.text = nil
