@@ -1,6 +1,7 @@
 package boltstore
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/store"
@@ -119,7 +120,7 @@ func (t *txn) leased(lease store.Lease) (record, error) {
 func (s *Store) leaseEnd(r record) (end int64, ours bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return max(r.LeaseEnd, s.renewed[r.Token]), strings.HasPrefix(r.Token, s.life)
+	return cmp.Or(s.renewed[r.Token], r.LeaseEnd), strings.HasPrefix(r.Token, s.life)
 }
 
 func (t *txn) requeueLapsed(now int64) {

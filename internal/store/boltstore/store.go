@@ -185,6 +185,9 @@ func openFile(path string) (*bolt.DB, error) {
 func checkFormat(db *bolt.DB) error {
 	empty := false
 	err := db.View(func(tx *bolt.Tx) error {
+		if info, err := os.Stat(db.Path()); err == nil && info.Size() < tx.Size() {
+			return errDamaged // cut short
+		}
 		if first, _ := tx.Cursor().First(); first == nil {
 			empty = true
 			return nil
