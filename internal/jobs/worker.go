@@ -53,9 +53,12 @@ func (s *Service) launch(runner Runner, claim store.Claim, cancels int) {
 
 	held, release := context.WithCancel(s.writes)
 	s.goroutines.Go(func() {
-		for sleep(held, renewEvery) && s.renew(held, claim.Lease) {
+		defer stop()
+		for sleep(held, renewEvery) {
+			if !s.renew(held, claim.Lease) {
+				return
+			}
 		}
-		stop()
 	})
 	s.goroutines.Go(func() {
 		if !mayBeCancelled || s.renew(held, claim.Lease) {

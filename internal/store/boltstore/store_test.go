@@ -201,7 +201,7 @@ func TestNothingIsLeftOfWhatHasExpired(t *testing.T) {
 // BenchmarkBacklog fills a queue and empties it, with 16 callers. Compare the
 // time for each job between the sizes.
 func BenchmarkBacklog(b *testing.B) {
-	for _, jobs := range []int{2_000, 20_000} {
+	for _, jobs := range []int{500, 5_000} {
 		b.Run(fmt.Sprint(jobs), func(b *testing.B) {
 			for b.Loop() {
 				s, ctx := opened(b, tempPath(b)), b.Context()
