@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -262,5 +263,29 @@ func TestFleetKeysAreBoundedAndExpire(t *testing.T) {
 		if client.PTTL(t.Context(), key).Val() <= 0 {
 			t.Errorf("%s never expires", key)
 		}
+	}
+}
+
+// BenchmarkExchange reports the server's time for one exchange, by the size of
+// the fleet and the number of capacities.
+func BenchmarkExchange(b *testing.B) {
+	for _, size := range []struct{ instances, capacities int }{{3, 1}, {100, 1}, {100, 10}} {
+		b.Run(fmt.Sprintf("instances=%d/capacities=%d", size.instances, size.capacities), func(b *testing.B) {
+			server := testenv.StartRedis(b)
+			s, report := open(b, server), Report{}
+			for i := range size.capacities {
+				report.Needs = append(report.Needs, Need{Name: fmt.Sprint(i), Capacity: 640, Holding: 6, Wanted: 8})
+			}
+			for b.Loop() {
+				report.Sequence++
+				report.Instance = fmt.Sprint(report.Sequence % int64(size.instances))
+				_, err := s.Exchange(b.Context(), report)
+				must(b, err)
+			}
+			cpu := inspect(b, server).InfoMap(b.Context(), "cpu")
+			user, _ := strconv.ParseFloat(cpu.Item("CPU", "used_cpu_user"), 64)
+			system, _ := strconv.ParseFloat(cpu.Item("CPU", "used_cpu_sys"), 64)
+			b.ReportMetric((user+system)*1e6/float64(b.N), "server-µs/op")
+		})
 	}
 }

@@ -15,11 +15,11 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // open gives an empty store, by a prefix of its own.
-func open(t *testing.T, server *testenv.Redis) *Store {
+func open(t testing.TB, server *testenv.Redis) *Store {
 	return openWith(t, config.Store{RedisURL: server.URL(), RedisPrefix: rand.Text()})
 }
 
-func openWith(t *testing.T, settings config.Store) *Store {
+func openWith(t testing.TB, settings config.Store) *Store {
 	t.Helper()
 	s, err := New(settings)
 	must(t, err)
@@ -28,7 +28,7 @@ func openWith(t *testing.T, settings config.Store) *Store {
 }
 
 // inspect gives a plain client, to look behind the store.
-func inspect(t *testing.T, server *testenv.Redis) *redis.Client {
+func inspect(t testing.TB, server *testenv.Redis) *redis.Client {
 	options, err := clientOptions(config.Store{RedisURL: server.URL()})
 	must(t, err)
 	client := redis.NewClient(&options)
@@ -36,14 +36,14 @@ func inspect(t *testing.T, server *testenv.Redis) *redis.Client {
 	return client
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func eventually(t *testing.T, try func() error) {
+func eventually(t testing.TB, try func() error) {
 	t.Helper()
 	limit := time.Now().Add(30 * time.Second)
 	for err := try(); err != nil; err = try() {

@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -65,6 +66,9 @@ func clientOptions(settings config.Store) (redis.Options, error) {
 		return redis.Options{}, errors.New("the Redis URL is not valid; write redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE], " +
 			"or rediss:// for TLS, and percent-encode any punctuation in the password")
 	}
+	if err := checkQuery(settings.RedisURL); err != nil {
+		return redis.Options{}, err
+	}
 	if err := trust(parsed.TLSConfig, settings.RedisCA); err != nil {
 		return redis.Options{}, err
 	}
@@ -92,6 +96,18 @@ func clientOptions(settings config.Store) (redis.Options, error) {
 		DisableIdentity:          true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}, nil
+}
+
+// checkQuery refuses the options that go-redis reads from a URL and this store sets for itself.
+func checkQuery(address string) error {
+	_, query, _ := strings.Cut(address, "?")
+	options, _ := url.ParseQuery(query)
+	for name := range options {
+		if name != "db" && name != "client_name" && name != "skip_verify" {
+			return fmt.Errorf("the Redis URL sets %s, which the store chooses for itself; remove it", name)
+		}
+	}
+	return nil
 }
 
 // trust makes the certificates in a PEM file the only roots.

@@ -31,6 +31,7 @@ func TestSettingsThatCannotWork(t *testing.T) {
 	for want, settings := range map[string]config.Store{
 		"percent-encode":     {RedisURL: "redis://:hunter2/x@127.0.0.1"},
 		"URL is not valid":   {RedisURL: "redis://127.0.0.1/hunter2"},
+		"sets max_retries":   {RedisURL: "redis://:hunter2@127.0.0.1?db=1&max_retries=3"},
 		"does not use TLS":   {RedisURL: "redis://:hunter2@127.0.0.1", RedisCA: "ca.pem"},
 		"reading the CA":     {RedisURL: "rediss://:hunter2@127.0.0.1", RedisCA: filepath.Join(t.TempDir(), "missing")},
 		"no PEM certificate": {RedisURL: "rediss://:hunter2@127.0.0.1", RedisCA: writeFile(t, []byte("text"))},
