@@ -40,6 +40,9 @@ func writeQualifyReport(w io.Writer, r *qualify.Report) error {
 	writeQualifyClasses(text, r.Classes)
 
 	say(text, "\nSpent %s requests and at most %s tokens.\n", withCommas(r.Spent.Requests), withCommas(r.Spent.Tokens))
+	if r.Dropped > 0 {
+		say(text, "%s of them were sent again, because the target closed a connection as it was reused.\n", withCommas(r.Dropped))
+	}
 	if r.RequestLimit > 0 {
 		say(text, "Its headers name a rate limit of %s requests.\n", withCommas(r.RequestLimit))
 	}

@@ -101,7 +101,7 @@ func conclude(steps []*step) Finding {
 	failure := last.fatal
 	switch {
 	case failure == nil && len(whole) == 0:
-		return Finding{Limit: NotFound, Reason: "The token limit was reached in the first step, so nothing was measured. Raise --max-tokens."}
+		return Finding{Limit: NotFound, Reason: "The limits were reached in the first step, so nothing was measured. Raise --max-tokens or --max-requests."}
 	case failure == nil:
 		return concludeFromTimes(whole)
 	case failure.Cause == causeInterrupted:

@@ -18,6 +18,8 @@ type Report struct {
 	Latency *Latency `json:"latency,omitempty"`
 	Classes []Class  `json:"classes,omitempty"`
 	Finding Finding  `json:"finding"`
+	// Dropped counts the requests that were sent again, because the target closed a connection as it was reused.
+	Dropped int `json:"dropped,omitempty"`
 	// ConfiguredCapacity is what the config says now, or 0.
 	ConfiguredCapacity int `json:"configured_capacity,omitempty"`
 	// RequestLimit and TokenLimit are the rate limits that the target's headers named, or 0.

@@ -18,7 +18,8 @@ type test struct {
 	purse  purse
 	// order shuffles the prompts, so that a sorted file does not make later steps dearer.
 	order []int
-	drawn atomic.Int64
+	// drawn counts the prompts taken, and dropped the requests that were sent again.
+	drawn, dropped atomic.Int64
 }
 
 // Run steps up the concurrency until a limit shows. It tells onStep of each step
@@ -51,13 +52,19 @@ func (p *Plan) Run(ctx context.Context, onStep func(Step)) (*Report, error) {
 			break
 		}
 	}
-	return judge.report(steps, t.purse.total()), nil
+	report := judge.report(steps, t.purse.total())
+	report.Dropped = int(t.dropped.Load())
+	return report, nil
 }
 
 // affords goes by what requests have really cost, so that a step is not begun and then left unfinished.
 func (t *test) affords(level int) bool {
 	spent := t.purse.total()
-	return spent.Requests == 0 || spent.Tokens+t.tokensNeeded(level, spent.Tokens/spent.Requests) <= t.Limits.Tokens
+	if spent.Requests == 0 {
+		return true
+	}
+	return spent.Requests+requestsAt(level) <= t.Limits.Requests &&
+		spent.Tokens+t.tokensNeeded(level, spent.Tokens/spent.Requests) <= t.Limits.Tokens
 }
 
 // runStep keeps level requests in flight. Each round begins with no connection open.
@@ -89,22 +96,38 @@ func (t *test) call(ctx context.Context, client *upstream.Client, s *step) {
 			prompt = t.prompts[t.order[int(t.drawn.Add(1))%len(t.order)]]
 			request = prompt.unseen()
 		}
-		if ctx.Err() != nil {
-			s.abandon(&Failure{Cause: causeInterrupted})
-		}
-		if !s.open() {
+		got, sent := t.ask(ctx, client, s, request)
+		if !sent {
 			return
 		}
-		settle, ok := t.purse.reserve(worstCost(request))
-		if !ok {
-			s.abandon(nil)
-			return
-		}
-		got := t.target.send(ctx, client, request)
-		settle(got.billed)
 		if got.kind = kind; got.failure != nil {
 			got.failure.Line = prompt.line
 		}
 		s.add(got)
+	}
+}
+
+// ask sends a request if the step and the limits allow. A server may close a
+// connection just as it is reused, as llama.cpp does after a stream. That says
+// nothing of its capacity, so the request is sent again.
+func (t *test) ask(ctx context.Context, client *upstream.Client, s *step, request *wire.Request) (got sample, sent bool) {
+	const mostTries = 5
+	for try := 1; ; try++ {
+		if ctx.Err() != nil {
+			s.abandon(&Failure{Cause: causeInterrupted})
+		}
+		if !s.open() {
+			return sample{}, false
+		}
+		settle, ok := t.purse.reserve(worstCost(request))
+		if !ok {
+			s.abandon(nil)
+			return sample{}, false
+		}
+		got = t.target.send(ctx, client, request)
+		if settle(got.billed); !got.dropped || try == mostTries {
+			return got, true
+		}
+		t.dropped.Add(1)
 	}
 }

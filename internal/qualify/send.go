@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"strings"
-	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -62,7 +60,9 @@ type sample struct {
 	// billed is the target's own count of tokens, or 0.
 	billed int
 	// failure is nil for a whole answer.
-	failure                  *Failure
+	failure *Failure
+	// dropped says that the failure was an open connection closing before any response.
+	dropped                  bool
 	requestLimit, tokenLimit int
 }
 
@@ -128,24 +128,25 @@ func (t *Target) attempt(now time.Time) *admission.Attempt {
 func (t *Target) send(ctx context.Context, client *upstream.Client, request *wire.Request) sample {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	call := upstream.Call{Request: request, Attempt: t.attempt(time.Now()), Header: http.Header{"User-Agent": {userAgent}}, StallTimeout: stallTimeout}
-	sent := time.Now()
-	var connecting atomic.Int64
-	answer, failure := client.Send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
-		if !info.Reused {
-			connecting.Store(int64(time.Since(sent)))
-		}
-	}}), call)
-	s := sample{sent: sent, firstToken: time.Now(), connecting: time.Duration(connecting.Load())}
-	if failure != nil {
+	var trace upstream.Trace
+	call := upstream.Call{
+		Request: request, Attempt: t.attempt(time.Now()), Header: http.Header{"User-Agent": {userAgent}},
+		StallTimeout: stallTimeout, Trace: &trace,
+	}
+	s := sample{sent: time.Now()}
+	answer, failure := client.Send(ctx, call)
+	if s.firstToken = time.Now(); failure != nil {
 		s.fail(failure)
+		s.dropped = trace.Reused && s.failure.Cause == wire.Unreachable
 		s.noteLimits(failure.Header)
 		return s
 	}
 	outputs, overran := readOutputs(answer.Response.Body, request)
 	s.ended = time.Now()
 	_ = answer.Response.Body.Close() // the answer records how reading it went
-	s.noteLimits(answer.Response.Header)
+	if s.noteLimits(answer.Response.Header); !trace.Reused {
+		s.connecting = trace.Connected.Sub(s.sent)
+	}
 	s.outcome = answer.Outcome()
 	s.outcome.OutputTokens = cmp.Or(s.outcome.OutputTokens, outputs)
 	switch {
