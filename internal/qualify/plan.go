@@ -16,9 +16,10 @@ const (
 	// templateTokens covers what a server wraps around a prompt.
 	templateTokens = 256
 
-	// MostConcurrency and MostRate bound what a test may be asked for.
+	// MostConcurrency bounds the requests at once that a test may be asked for.
 	MostConcurrency = 4096
-	MostRate        = 10_000
+	// MostRate bounds a projected load, in requests a second.
+	MostRate = 10_000
 )
 
 // Limits bound what a test spends.
