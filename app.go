@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,9 +17,11 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/durable"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/gauges"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/history"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/probes"
@@ -45,6 +49,8 @@ type App struct {
 	latest map[*caddyhttp.Server]*pipeline.Proxy
 	// ready must run before the first request, which may come before Start.
 	ready func()
+	// releaseMetrics is nil until the configuration holds its series.
+	releaseMetrics func()
 
 	stopBackground context.CancelFunc
 	background     sync.WaitGroup
@@ -73,7 +79,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 	a.gateway = &pipeline.Gateway{
 		Config: resolved, Router: process.ledger.Bind(resolved.Policy), Clients: make(map[string]*upstream.Client),
 		Memory: &process.memory, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins,
-		Log: log, OnRequest: process.history.AddRequest, StoreWarnings: rate.Sometimes{Interval: 10 * time.Second},
+		Log: log, OnRequest: finished, StoreWarnings: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	for name, endpoint := range resolved.Endpoints {
 		client, err := upstream.NewClient(ctx, endpoint)
@@ -82,7 +88,34 @@ func (a *App) Provision(ctx caddy.Context) error {
 		}
 		a.gateway.Clients[name], client.Faults = client, a.faults()
 	}
-	return telemetry.Register(ctx.GetMetricsRegistry())
+	return a.registerMetrics()
+}
+
+func finished(request *telemetry.Request) {
+	telemetry.CountRequest(request)
+	process.history.AddRequest(request)
+}
+
+func (a *App) registerMetrics() (err error) {
+	resolved, registry := a.gateway.Config, a.ctx.GetMetricsRegistry()
+	scope := telemetry.Scope{Policy: resolved.Policy, Models: resolved.Models, Tenants: slices.Collect(maps.Keys(resolved.Tenants)), Steps: make(map[string][]string)}
+	for class, rules := range resolved.Classes {
+		scope.Steps[class] = status.StepNames(rules.Ladder)
+	}
+	if a.releaseMetrics, err = scope.Register(registry); err != nil {
+		return err
+	}
+	return registry.Register(gauges.Collector(readGauges))
+}
+
+// readGauges asks the accepted configuration, since the admin endpoint may serve the registry of a rejected one.
+func readGauges() (gauges.Reading, bool) {
+	app, ok := accepted()
+	if !ok {
+		return gauges.Reading{}, false
+	}
+	now := time.Now()
+	return gauges.Reading{Report: status.Build(app.statusInputs(now), now), MemoryUsed: process.memory.Used(), MemoryLimit: app.gateway.Config.MaxMemory}, true
 }
 
 func (a *App) faults() *upstream.Faults {
@@ -154,10 +187,13 @@ func (a *App) Stop() error {
 	return nil
 }
 
-// Cleanup lets go of the evidence, connections and store that no other configuration uses.
+// Cleanup lets go of the evidence, connections, series and store that no other configuration uses.
 func (a *App) Cleanup() error {
 	// A configuration that is rejected after Start is cleaned up without a Stop.
 	err := a.Stop()
+	if a.releaseMetrics != nil {
+		a.releaseMetrics()
+	}
 	if a.durable == nil {
 		return err
 	}

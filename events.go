@@ -16,6 +16,7 @@ const eventBacklog = 1024
 // decided makes a change of state known.
 func (a *App) decided(decision admission.Decision) {
 	telemetry.LogDecision(a.gateway.Log, decision)
+	telemetry.CountDecision(decision)
 	process.history.AddDecision(decision)
 	// A request may outlive its configuration, whose subscribers are then gone.
 	queue := a.events
