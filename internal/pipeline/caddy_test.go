@@ -102,6 +102,7 @@ func TestAReloadKeepsStreamsStateAndConnections(t *testing.T) {
 		t.Errorf("the stream gave %q, %v", rest, err)
 	}
 
+	p.settle()
 	p.chat().from("b", 1)
 	if seen := b.seen(); seen[len(seen)-1].RemoteAddr != seen[len(seen)-2].RemoteAddr {
 		t.Error("the connection to b was not kept")

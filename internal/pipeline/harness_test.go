@@ -147,6 +147,7 @@ type proxy struct {
 	logPath string
 	client  *http.Client
 	running *embedded.Proxy
+	reloads int
 }
 
 // noProbes lets a test count every request that a target gets.
@@ -181,13 +182,14 @@ func (p *proxy) config(listen, site, app string) embedded.Config {
 
 func (p *proxy) reload(site string, app ...string) {
 	p.t.Helper()
-	if err := p.running.Reload(p.config("", site, noProbes+strings.Join(app, "\n"))); err != nil {
+	p.reloads++
+	if err := p.running.Reload(p.config("", fmt.Sprintf("header X-Reloads %d\n%s", p.reloads, site), noProbes+strings.Join(app, "\n"))); err != nil {
 		p.t.Fatal(err)
 	}
 	p.settle()
 }
 
-// settle waits out the moment after a reload in which Caddy may reset a new connection.
+// settle leaves the client with one connection, to the new server. The old one may reset a connection as it stops.
 func (p *proxy) settle() {
 	p.t.Helper()
 	p.client.CloseIdleConnections()
@@ -197,7 +199,7 @@ func (p *proxy) settle() {
 			return false
 		}
 		_, _ = io.Copy(io.Discard, response.Body)
-		return response.Body.Close() == nil && !response.Close
+		return response.Body.Close() == nil && response.Header.Get("X-Reloads") == fmt.Sprint(p.reloads)
 	})
 }
 

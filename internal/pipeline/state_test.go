@@ -73,7 +73,7 @@ func TestAFileStaysWithTheFirstChoiceEvenWhenThatIsOut(t *testing.T) {
 		p.post(responsesPath, `{"model":"m","input":[{"role":"user","content":[{"type":"input_file","file_id":"file-1"}]}]}`).fails(http.StatusInternalServerError, "down")
 	}
 	wantRequests(t, b, 0)
-	p.post(responsesPath, firstTurn).from("b", 1)
+	p.post(responsesPath, firstTurn).has("LLM-Target", "b")
 }
 
 func TestSignedReasoningReturnsToItsIssuerUntouched(t *testing.T) {

@@ -74,7 +74,7 @@ func TestATenantsOnlyTargetFailsAndNoPathLeadsElsewhere(t *testing.T) {
 	p.do(http.MethodGet, job, nil, as("acme")...).holds("response", "")
 	wantRequests(t, us, 0)
 	// Another tenant, who can go elsewhere, is not degraded with it.
-	p.chat(as("other")...).from("us", 1).has("LLM-Degraded", "")
+	p.chat(as("other")...).has("LLM-Target", "us").has("LLM-Degraded", "")
 }
 
 func TestTenantFromTakesCaddysOwnIdentity(t *testing.T) {
