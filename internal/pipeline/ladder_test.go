@@ -43,6 +43,7 @@ func TestAnotherModelGetsTheCappedAndTrimmedRequestInItsOwnField(t *testing.T) {
 	}
 	// A step that changes nothing is not reported.
 	p.post(chatPath, `{"model":"m","stream":true,"max_tokens":7,"messages":[]}`).has("LLM-Degraded", "model")
+	p.post(chatPath, `{"model":"m","stream":true,"max_completion_tokens":7,"messages":[]}`).has("LLM-Degraded", "model")
 }
 
 func TestAnEmbeddingIsNeverSwappedOrFaked(t *testing.T) {

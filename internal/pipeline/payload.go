@@ -66,6 +66,10 @@ func (p *payload) shrink(ladder degrade.Ladder) (steps []string, shrunk *wire.Re
 	p.maxOutput = ladder.MaxOutput
 	shrunk, capped := p.shaped("max_tokens")
 	if capped {
+		// A lower limit that one kind of target needs under another name is no cap.
+		_, capped = p.shaped("max_completion_tokens")
+	}
+	if capped {
 		steps = append(steps, string(degrade.CapOutput))
 	}
 	if p.trimmed != nil {

@@ -1,8 +1,8 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -17,7 +17,7 @@ import (
 // pinLookupTime is how long a request waits for the store.
 const pinLookupTime = time.Second
 
-// pinKey is shared by all tenants for an id, so that another's is recognised. Anyone may hold the same signed reasoning.
+// pinKey is the same for all tenants for a response or conversation, so that another's is recognised.
 func pinKey(state wire.State, tenant string) string {
 	switch state.Kind {
 	case wire.StateResponse:
@@ -25,18 +25,16 @@ func pinKey(state wire.State, tenant string) string {
 	case wire.StateConversation:
 		return "conversation:" + state.Key
 	case wire.StateSigned:
-		return fmt.Sprintf("signed:%s:%s", tenant, state.Key)
+		return "signed:" + tenant + ":" + state.Key
 	}
-	return ""
+	return "item:" + tenant + ":" + state.Key
 }
 
 // pin remembers which target issued some state.
 func (a *attempt) pin(issued []wire.State) {
 	c := a.call
 	for _, state := range issued {
-		if key := pinKey(state, c.record.Tenant); key != "" {
-			c.Pins.Put(store.Pin{Key: key, Owner: c.record.Tenant, Target: a.client.Name, Expires: time.Now().Add(c.Config.PinTTL)})
-		}
+		c.Pins.Put(store.Pin{Key: pinKey(state, c.record.Tenant), Owner: c.record.Tenant, Target: a.client.Name, Expires: time.Now().Add(c.Config.PinTTL)})
 	}
 }
 
@@ -68,13 +66,13 @@ func (c *call) bindToState() *wire.Problem {
 }
 
 // findHolder returns the target that issued the state, or nothing if that is not known.
-// An id decides before signed reasoning, and later reasoning before earlier.
+// A response or conversation decides before what the messages hold, and later messages before earlier.
 func (c *call) findHolder() (string, *wire.Problem) {
 	pins, err := c.lookUpPins()
 	if err != nil {
 		return "", c.storeProblem(err)
 	}
-	var byID, bySignature string
+	var byID, byContent string
 	for _, state := range c.request.State {
 		var pin store.Pin
 		if at := slices.IndexFunc(pins, func(p store.Pin) bool { return p.Key == pinKey(state, c.record.Tenant) }); at >= 0 {
@@ -84,27 +82,19 @@ func (c *call) findHolder() (string, *wire.Problem) {
 		switch {
 		case known && pin.Owner != c.record.Tenant, !known && state.Kind == wire.StateResponse:
 			return "", wire.NewProblem(http.StatusNotFound, "state_not_found", "The response or conversation %q is not known here. It may have expired.", state.Key)
-		case known && state.Kind == wire.StateSigned:
-			bySignature = pin.Target
-		case known:
+		case known && (state.Kind == wire.StateResponse || state.Kind == wire.StateConversation):
 			byID = pin.Target
+		case known:
+			byContent = pin.Target
 		}
 	}
-	if byID != "" {
-		return byID, nil
-	}
-	return bySignature, nil
+	return cmp.Or(byID, byContent), nil
 }
 
 func (c *call) lookUpPins() ([]store.Pin, error) {
 	var keys []string
 	for _, state := range c.request.State {
-		if key := pinKey(state, c.record.Tenant); key != "" {
-			keys = append(keys, key)
-		}
-	}
-	if keys == nil {
-		return nil, nil
+		keys = append(keys, pinKey(state, c.record.Tenant))
 	}
 	ctx, cancel := context.WithTimeout(c.original.Context(), pinLookupTime)
 	defer cancel()
