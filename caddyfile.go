@@ -15,4 +15,8 @@ func registerCaddyfile() {
 
 	httpcaddyfile.RegisterDirective(caddyfileName, parseFailoverDirective)
 	httpcaddyfile.RegisterDirectiveOrder(caddyfileName, httpcaddyfile.Before, "reverse_proxy")
+
+	// After all that can guard it (basic_auth, forward_auth, route, abort, error, respond), and before llm_proxy.
+	httpcaddyfile.RegisterHandlerDirective("llm_status", parseStatusDirective)
+	httpcaddyfile.RegisterDirectiveOrder("llm_status", httpcaddyfile.After, "respond")
 }

@@ -19,6 +19,7 @@ func init() {
 	caddy.RegisterModule(Selection{})
 	caddy.RegisterModule(Transport{})
 	caddy.RegisterModule(adminAPI{})
+	caddy.RegisterModule(statusPage{})
 	registerCaddyfile()
 	cli.Register()
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
 )
 
 func execute(t *testing.T, args ...string) (stdout string, err error) {
@@ -84,32 +87,33 @@ func TestFlagErrors(t *testing.T) {
 	const bare = "run --print-config --model m --to "
 
 	for args, message := range map[string]string{
-		"dril":                                `unknown command "dril"`,
-		"run --model m":                       "no --to given",
-		to:                                    "no --model given",
-		to + " --model m=":                    "empty name",
-		to + " --model m --model m=n":         "given twice",
-		to + " --model {$HOME}":               "holds a brace",
-		to + " --model m --ttft 0":            "--ttft is 0s",
-		to + " --model m --listen 8080":       "not HOST:PORT",
-		to + " --model m --listen " + addr:    "choose another address with --listen",
-		bare + "localhost:8000":               "not a base URL",
-		bare + "http://me:secret@a.test/v1":   "holds credentials",
-		bare + "me:secret@a.test/v1":          "not a base URL",
-		bare + "http://a.test:99999/v1":       "the port is 99999",
-		bare + "http://a.test/{env.X}":        "holds a brace",
-		bare + "http://a.test/v1/embeddings/": "ends in /embeddings",
-		"demo --duration -1s":                 "--duration is -1s",
-		"demo --listen " + addr:               "choose another address with --listen",
-		"drill flood":                         "choose from none, 503",
-		"drill --rate 0":                      "--rate is 0",
-		"drill --rate NaN":                    "--rate is NaN",
-		"drill --rate 1e-300":                 "no request would be sent",
-		"drill --rate 10000 --incident 1h":    "over 1000000 requests",
-		"drill --calm -1s":                    "--calm is -1s",
-		"drill --speedup 2":                   "--speedup needs --trace",
-		"drill --trace t --rate 2":            "use --speedup instead",
-		"drill --trace absent.csv":            "--trace: open absent.csv",
+		"dril":                                   `unknown command "dril"`,
+		"run --model m":                          "no --to given",
+		to:                                       "no --model given",
+		to + " --model m=":                       "empty name",
+		to + " --model m --model m=n":            "given twice",
+		to + " --model {$HOME}":                  "holds a brace",
+		to + " --model m --ttft 0":               "--ttft is 0s",
+		to + " --model m --listen 8080":          "not HOST:PORT",
+		to + " --model m --listen " + addr:       "choose another address with --listen",
+		bare + "localhost:8000":                  "not a base URL",
+		bare + "http://me:secret@a.test/v1":      "holds credentials",
+		bare + "me:secret@a.test/v1":             "not a base URL",
+		bare + "http://a.test:99999/v1":          "the port is 99999",
+		bare + "http://a.test/{env.X}":           "holds a brace",
+		bare + "http://a.test/v1/embeddings/":    "ends in /embeddings",
+		to + " --model m --admin --print-config": "--admin picks its port at start",
+		"demo --duration -1s":                    "--duration is -1s",
+		"demo --listen " + addr:                  "choose another address with --listen",
+		"drill flood":                            "choose from none, 503",
+		"drill --rate 0":                         "--rate is 0",
+		"drill --rate NaN":                       "--rate is NaN",
+		"drill --rate 1e-300":                    "no request would be sent",
+		"drill --rate 10000 --incident 1h":       "over 1000000 requests",
+		"drill --calm -1s":                       "--calm is -1s",
+		"drill --speedup 2":                      "--speedup needs --trace",
+		"drill --trace t --rate 2":               "use --speedup instead",
+		"drill --trace absent.csv":               "--trace: open absent.csv",
 	} {
 		_, err := execute(t, strings.Fields(args)...)
 		if err == nil || !strings.Contains(err.Error(), message) || strings.Contains(err.Error(), "secret") {
@@ -159,6 +163,72 @@ func TestDemoRepeatsItsPhases(t *testing.T) {
 	for second, want := range map[int]string{0: "calm", 5: "outage", 15: "recovery", 30: "calm", 36: "outage"} {
 		if got := demoPhaseAt(time.Duration(second) * time.Second).name; got != want {
 			t.Errorf("at %ds: got %s, want %s", second, got, want)
+		}
+	}
+}
+
+func newBoard(t *testing.T) *board {
+	t.Helper()
+	b := new(board)
+	for _, opts := range demoRegions() {
+		region, err := sim.Start(opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(region.Close)
+		b.regions = append(b.regions, boardRegion{region, healthy})
+	}
+	return b
+}
+
+func TestAPressPausesTheDemoScript(t *testing.T) {
+	b, start := newBoard(t), time.Now()
+	want := func(second int, phase, local, near string) {
+		t.Helper()
+		got, err := b.advance(start.Add(time.Duration(second) * time.Second))
+		if regions := b.view().Regions; err != nil || got.name != phase || regions[0].Condition != local || regions[1].Condition != near {
+			t.Errorf("at %ds: got %s with %v, %v; want %s with %s and %s", second, got.name, regions, err, phase, local, near)
+		}
+	}
+	want(0, "calm", "healthy", "healthy")
+	want(6, "outage", "stall", "healthy")
+	for _, c := range conditions {
+		if err := b.press(drill.NearRegion, c.Name); err != nil {
+			t.Fatal(err)
+		}
+		want(20, "manual", "stall", c.Name)
+	}
+	if err := b.resume(); err != nil {
+		t.Fatal(err)
+	}
+	want(36, "calm", "healthy", "healthy")
+	want(42, "outage", "stall", "healthy")
+}
+
+func TestOnlyTheDemoPageCanPressItsButtons(t *testing.T) {
+	const own, press = "http://127.0.0.1:8080", "/demo/regions/us-east/503"
+	for _, c := range []struct {
+		method, url, origin, site string
+		want                      int
+	}{
+		{"POST", own + press, own, "same-origin", http.StatusOK},
+		{"POST", "http://localhost:8080" + press, "http://localhost:8080", "", http.StatusOK},
+		{"POST", "http://[::1]:8080" + press, "", "", http.StatusOK},
+		{"POST", own + press, "https://other.test", "cross-site", http.StatusForbidden},
+		{"POST", own + press, "http://127.0.0.1:3000", "same-site", http.StatusForbidden},
+		{"POST", own + press, "null", "", http.StatusForbidden},
+		{"POST", "http://rebound.test:8080" + press, "http://rebound.test:8080", "same-origin", http.StatusForbidden},
+		{"GET", own + press, "", "cross-site", http.StatusMethodNotAllowed},
+		{"POST", own + "/demo/regions/mars/503", own, "same-origin", http.StatusBadRequest},
+		{"POST", own + "/demo/regions/us-east/flood", own, "same-origin", http.StatusBadRequest},
+	} {
+		b, response := newBoard(t), httptest.NewRecorder()
+		request := httptest.NewRequestWithContext(t.Context(), c.method, c.url, http.NoBody)
+		request.Header.Set("Origin", c.origin)
+		request.Header.Set("Sec-Fetch-Site", c.site)
+		buttons(b).ServeHTTP(response, request)
+		if pressed := b.view().Paused; response.Code != c.want || pressed != (c.want == http.StatusOK) {
+			t.Errorf("%+v: got %d (pressed: %v)", c, response.Code, pressed)
 		}
 	}
 }

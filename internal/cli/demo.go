@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,7 +17,6 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
 )
 
 // The demo sends a round of calls each second, with answers short enough to
@@ -24,31 +25,6 @@ const (
 	roundCalls   = 8
 	roundSpacing = 60 * time.Millisecond
 )
-
-var demoCall = drill.Call{PromptTokens: 300, OutputTokens: 2}
-
-type demoPhase struct {
-	name, story string
-	length      time.Duration
-	fault       sim.FaultKind
-}
-
-var demoPhases = []demoPhase{
-	{"calm", "All three regions are healthy.", 5 * time.Second, sim.Healthy},
-	{"outage", drill.LocalRegion + " stalls: it still answers 200 OK, but sends no tokens.", 10 * time.Second, sim.Stall},
-	{"recovery", drill.LocalRegion + " works again. Traffic returns once it has proved itself.", 15 * time.Second, sim.Healthy},
-}
-
-// demoPhaseAt repeats the phases for ever.
-func demoPhaseAt(elapsed time.Duration) demoPhase {
-	for i := 0; ; i++ {
-		phase := demoPhases[i%len(demoPhases)]
-		if elapsed < phase.length {
-			return phase
-		}
-		elapsed -= phase.length
-	}
-}
 
 type demoFlags struct {
 	listen   string
@@ -61,7 +37,9 @@ func demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Plays an outage through the proxy, with no keys or network",
 		Long: `Starts the proxy in front of three simulated regions, sends it light traffic,
-and stalls the local region for ten seconds in every thirty.`,
+and stalls the local region for ten seconds in every thirty. It serves the
+status page, with buttons that break and mend the regions, and opens a private
+admin port for the other commands.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
@@ -77,54 +55,65 @@ func (f demoFlags) run(cmd *cobra.Command) error {
 	ctx, stop := untilInterrupted(cmd)
 	defer stop()
 
-	settings := drill.DefaultSettings()
-	stage, err := drill.StartStage(ctx, settings, f.listen)
+	stage, err := startDemoStage(ctx, f.listen)
 	if errors.Is(err, embedded.ErrCannotListen) && !cmd.Flags().Changed("listen") {
-		stage, err = drill.StartStage(ctx, settings, "127.0.0.1:0")
+		stage, err = startDemoStage(ctx, "127.0.0.1:0")
 	}
 	if err != nil {
 		return withListenHint(err)
 	}
-	d := demo{out: cmd.OutOrStdout(), stage: stage, objective: settings.Objective}
+	d := demo{out: cmd.OutOrStdout(), stage: stage}
 	d.introduce()
 	err = d.play(ctx, f.duration)
 	say(d.out, "\n%d requests, %d missed the objective.\n", d.sent, d.missed)
-	return errors.Join(err, stage.Close())
+	return errors.Join(err, stage.close())
 }
 
 type demo struct {
 	out          io.Writer
-	stage        *drill.Stage
-	objective    time.Duration
+	stage        *demoStage
 	sent, missed int
 }
 
 func (d *demo) introduce() {
-	say(d.out, `The proxy is at %[1]s, in front of three simulated regions:
-%[2]s (local), %[3]s and %[4]s. Its objective is a first token within %[5]v.
-Try it from another terminal; Ctrl-C stops it.
+	say(d.out, `The proxy is at %[1]s/v1, in front of three simulated regions:
+%[2]s (local), %[3]s and %[4]s. Its objective for chat is a first token within %[5]v.
+Batch work needs a model that only %[2]s has, and waits as jobs while that is down.
 
-  curl -iN %[1]s/chat/completions -d '{"model":%[6]q,"stream":true,"messages":[{"role":"user","content":"Hello"}]}'
-`, d.stage.URL(), drill.LocalRegion, drill.NearRegion, drill.FarRegion, d.objective, drill.Model)
+Watch it, and break the regions yourself, at %[1]s/status
+
+Or try it from another terminal; Ctrl-C stops it.
+
+  curl -iN %[1]s/v1/chat/completions -d '{"model":%[6]q,"stream":true,"messages":[{"role":"user","content":"Hello"}]}'
+  %[7]s
+`, d.stage.proxy.URL(), drill.LocalRegion, drill.NearRegion, drill.FarRegion, demoObjective, chatModel,
+		statusLine(os.Args[0], d.stage.proxy.AdminAddress()))
 }
 
 // play changes phase only between rounds, so that each line belongs to one.
 func (d *demo) play(ctx context.Context, limit time.Duration) error {
+	var batches sync.WaitGroup
+	defer batches.Wait()
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	batches.Go(func() { d.stage.sendBatches(ctx) })
+
 	start := time.Now()
-	var phase demoPhase
+	var story string
 	for elapsed := time.Duration(0); limit == 0 || elapsed < limit; elapsed = time.Since(start) {
-		if next := demoPhaseAt(elapsed); next != phase {
-			phase = next
-			if err := d.stage.Local().SetFault(sim.Fault{Kind: phase.fault}); err != nil {
-				return err
-			}
-			say(d.out, "\n%s\n", phase.story)
+		phase, err := d.stage.board.advance(time.Now())
+		if err != nil {
+			return err
+		}
+		if phase.story != story {
+			story = phase.story
+			say(d.out, "\n%s\n", story)
 		}
 		outcomes := d.sendRound(ctx)
 		if ctx.Err() != nil {
 			break // calls that we cut short are not misses
 		}
-		line, missed := describeRound(outcomes, d.objective)
+		line, missed := describeRound(outcomes, demoObjective)
 		d.sent, d.missed = d.sent+len(outcomes), d.missed+missed
 		say(d.out, "%4ds  %-8s  %s\n", elapsed/time.Second, phase.name, line)
 
@@ -142,7 +131,7 @@ func (d *demo) sendRound(ctx context.Context) []drill.Outcome {
 	for i := range outcomes {
 		senders.Go(func() {
 			if due := start.Add(time.Duration(i) * roundSpacing); drill.WaitUntil(ctx, due) == nil {
-				outcomes[i] = d.stage.Send(ctx, d.sent+i, demoCall, due)
+				outcomes[i] = d.stage.chat(ctx, d.sent+i, due)
 			}
 		})
 	}
@@ -158,7 +147,7 @@ func describeRound(outcomes []drill.Outcome, objective time.Duration) (line stri
 			missed++
 		}
 		if outcome.Answered {
-			answers[outcome.Target]++
+			answers[cmp.Or(outcome.Target, "the fallback reply")]++
 			firstTokens = append(firstTokens, outcome.FirstToken)
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
+	"runtime"
 	"strings"
 	"time"
 
@@ -18,6 +20,7 @@ type runFlags struct {
 	listen      string
 	ttft        time.Duration
 	ttftSet     bool
+	admin       bool
 	printConfig bool
 }
 
@@ -47,6 +50,7 @@ if that is unset, to the only Azure host given.`,
 	flags.StringArrayVar(&f.models, "model", nil, "a model to serve: `NAME`, NAME=THEIRS or a pattern such as '*'; repeatable")
 	flags.StringVar(&f.listen, "listen", defaultListen, "the `address` to listen on")
 	flags.DurationVar(&f.ttft, "ttft", 0, "the p95 objective for the first token (default 10s)")
+	flags.BoolVar(&f.admin, "admin", false, "open a private admin port for status, explain and drain; any user of this machine can control the proxy through it")
 	flags.BoolVar(&f.printConfig, "print-config", false, "print the Caddyfile and exit")
 	return cmd
 }
@@ -61,6 +65,9 @@ func (f runFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	if f.printConfig {
+		if f.admin {
+			return errors.New(`--admin picks its port at start, so it cannot be printed; leave it out, and delete the Caddyfile's "admin off"`)
+		}
 		text, err := config.Caddyfile()
 		if err != nil {
 			return err
@@ -79,6 +86,9 @@ func (f runFlags) run(cmd *cobra.Command) error {
 	}
 	proxy.ExitOnSignal()
 	announce(cmd.OutOrStdout(), proxy, targets)
+	if f.admin {
+		say(cmd.OutOrStdout(), "To see where traffic goes and why:\n  %s\n", statusLine(os.Args[0], proxy.AdminAddress()))
+	}
 	<-ctx.Done()
 	return proxy.Stop()
 }
@@ -97,6 +107,16 @@ func withListenHint(err error) error {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	return err
+}
+
+var shellWord = regexp.MustCompile(`^[\w./:@+-]+$`)
+
+// statusLine names the program as it was started, since the caddy on PATH may lack the plugin.
+func statusLine(program, admin string) string {
+	if runtime.GOOS != "windows" && !shellWord.MatchString(program) {
+		program = "'" + strings.ReplaceAll(program, "'", `'\''`) + "'"
+	}
+	return program + " llm-failover status --address " + admin
 }
 
 func announce(w io.Writer, proxy *embedded.Proxy, targets []target) {
@@ -137,7 +157,7 @@ func (f runFlags) config(targets []target) (embedded.Config, error) {
 		lines = append(lines, "class default {", "ttft p95 "+f.ttft.String(), "}")
 	}
 	lines = append(lines, "}")
-	return embedded.Config{Listen: f.listen, Global: strings.Join(lines, "\n"), Site: runSite}, nil
+	return embedded.Config{Listen: f.listen, Global: strings.Join(lines, "\n"), Site: runSite, Admin: f.admin}, nil
 }
 
 func modelLines(models []string) ([]string, error) {
