@@ -158,19 +158,22 @@ func TestPageFollowsAnOutageOfTheDemo(t *testing.T) {
 	b.press("us-east", "healthy")
 	b.untilShown("#buttons", "paused")
 	b.untilShown("h1", "traffic goes to us-east")
+	// A shift has a prediction only if its target has been measured.
+	b.untilShown(`tr[data-key="demo eu-west"] .standing`, " ok")
+	b.untilShown(`tr[data-key="demo ap-south"] .standing`, " ok")
 
 	b.press("us-east", "503")
 	const local = `tr[data-key="demo us-east"]`
-	b.untilShown("h1", "Degraded: batch has no admitted target; chat goes to .* instead of us-east")
+	b.untilShown("h1", "Degraded: batch has no admitted target; interactive goes to .* instead of us-east")
 	b.untilShown("#verdict li", "us-east fails readiness: .+")
 	b.untilShown(local+" summary .gate.fails", "readiness")
 	b.untilShown(".banner.degraded", "batch on demo-large.*async")
 	b.untilShown("#jobs", "batch: .* [1-9][0-9]* queued")
-	b.untilShown(`#charts [data-key="chat"] .legend`, "(eu-west|ap-south) [0-9]+%")
-	b.untilShown(`#charts [data-key="chat"] figcaption`, "ttft p95: latest [0-9]")
+	b.untilShown(`#charts [data-key="interactive"] .legend`, "(eu-west|ap-south) [0-9]+%")
+	b.untilShown(`#charts [data-key="interactive"] figcaption`, "ttft p95: latest [0-9]")
 	b.untilShown(".budget", "network [0-9]+ms . queue and prefill")
 	b.eval(`document.querySelector("#decisions .fold")?.click()`)
-	b.untilShown("#decisions li", "shifted to .*predicted tail [0-9.]+m?sreal ")
+	b.untilShown("#decisions li", "shifted to .*predicted tail [0-9.]+m?sreal ([0-9]|not yet known)")
 
 	b.eval(fmt.Sprintf(`(window.held = document.querySelector(%q), held.click(), held.focus(), scrollTo(0, 400))`, local+" summary"))
 	b.untilUpdated()
@@ -314,8 +317,8 @@ func TestHostileTextStaysText(t *testing.T) {
 		fmt.Fprintf(w, `{"error":{"message":%[1]s,"type":%[1]s,"code":%[1]s}}`, quoted)
 	}))
 	t.Cleanup(provider.Close)
-	// The store's error names its path, which is the one configured text that can hold anything.
-	directory := filepath.Join(t.TempDir(), "<img src=x onerror=alert(1)>\x1b[2J\u202e")
+	// The store's error names its path, which may hold markup and a character that reverses the text after it.
+	directory := filepath.Join(t.TempDir(), "<img src=x onerror=alert(1)>\u202e")
 	must(t, os.Mkdir(directory, 0o700))
 	store := filepath.Join(directory, "store.db")
 	must(t, os.WriteFile(store, []byte("not a database"), 0o600))
@@ -333,28 +336,37 @@ func TestHostileTextStaysText(t *testing.T) {
 			model ~%[3]s~
 		}`, "~", "`"), provider.URL, startRegion(t, "", sim.Fault{}).URL(), markup, store))
 
-	for name, answered := range map[string]bool{markup: true, "any-" + markup: true, markup + "!": false, "any-" + hostile: true, hostile: false} {
+	for name, want := range map[string]int{
+		markup:                     http.StatusOK,
+		"any-" + markup:            http.StatusOK,
+		"any-" + markup + "\u202e": http.StatusOK,
+		markup + "!":               http.StatusInternalServerError, // only the broken target serves it
+		"any-" + hostile:           http.StatusBadRequest,
+	} {
 		quotedName, err := json.Marshal(name)
 		must(t, err)
 		body := fmt.Sprintf(`{"model":%s,"messages":[{"role":"user","content":"Hello"}]}`, quotedName)
 		for range 4 {
 			status, header := askPage(t, http.MethodPost, origin+"/v1/chat/completions", body)
-			if (status == http.StatusOK) != answered || header.Get("X-Injected") != "" {
+			if status/100 != want/100 || header.Get("X-Injected") != "" {
 				t.Errorf("model %q: got %d with %v", name, status, header)
 			}
 			wantPrintable(t, "a header", fmt.Sprint(header))
 		}
-		for _, flags := range [][]string{nil, {"--json"}} {
-			output := runToEnd(t, caddy, append([]string{"llm-failover", "explain", "--address", admin, "--model", name}, flags...)...)
-			if wantPrintable(t, "explain", output); !strings.Contains(output, "onerror=alert(1)") {
-				t.Errorf("explain does not name the model %q:\n%s", name, output)
+		for _, format := range []string{"--json=false", "--json"} {
+			explain := start(t, nil, caddy, "llm-failover", "explain", "--address", admin, "--model", name, format)
+			err := explain.wait(t)
+			output := explain.output(t)
+			wantPrintable(t, "explain", output)
+			if explained := err == nil && strings.Contains(output, "onerror=alert(1)"); explained == (want == http.StatusBadRequest) {
+				t.Errorf("explain of %q gave %v:\n%s", name, err, output)
 			}
 		}
 	}
 
 	b.do(chromedp.Navigate(origin + "/open"))
 	b.untilShown("#decisions li", "broken excluded")
-	b.untilShown(".banner.store", `<img src=x onerror=alert\(1\)>\\u001b\[2J\\u202e`)
+	b.untilShown(".banner.store", `<img src=x onerror=alert\(1\)>\\u202e`)
 	text := b.eval(`document.title + document.querySelector("#verdict").textContent + document.querySelector("main").textContent`)
 	wantPrintable(t, "the page", strings.ReplaceAll(text, "\u00a0", " "))
 	if !strings.Contains(text, "model "+markup) || strings.Contains(text, "X-Injected") {

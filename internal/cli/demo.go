@@ -77,7 +77,7 @@ type demo struct {
 
 func (d *demo) introduce() {
 	say(d.out, `The proxy is at %[1]s/v1, in front of three simulated regions:
-%[2]s (local), %[3]s and %[4]s. Its objective for chat is a first token within %[5]v.
+%[2]s (local), %[3]s and %[4]s. Its objective is a first token within %[5]v.
 Batch work needs a model that only %[2]s has, and waits as jobs while that is down.
 
 Watch it, and break the regions yourself, at %[1]s/status

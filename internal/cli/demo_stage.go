@@ -33,7 +33,7 @@ const demoApp = `llm_failover {
 		ramp 3s
 	}
 	%s
-	class chat {
+	class interactive {
 		priority 100
 		ttft p95 %s
 		degrade {
@@ -70,7 +70,7 @@ route {
 	reverse_proxy @buttons %s
 	llm_proxy {
 		classify @batch batch
-		classify chat
+		classify interactive
 	}
 }`
 

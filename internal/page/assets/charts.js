@@ -46,7 +46,7 @@ function drawTail(series, time) {
   const late = points.filter((p) => p.tail > p.limit);
   // An objective holds until a step shows another.
   const objective = points.map((p, n) => `${n ? `H${time.x(p.i)}V` : `M${plot.left} `}${yOf(p.limit / top)}`).join("") + `H${plot.right}`;
-  const summary = `latest ${duration(latest.tail)}, worst ${duration(worst)}`;
+  const summary = `${latest.i < time.steps - recentSteps ? "none lately" : `latest ${duration(latest.tail)}`}, worst ${duration(worst)}`;
   return html("figure", {}, caption(`${series.metric} ${series.percentile}: ${summary}`),
     chart(`${summary}, against ${duration(latest.limit)}`, time,
       yLabel(0, "0"), yLabel(latest.limit / top, duration(latest.limit)), top > 1.3 * latest.limit && yLabel(1, duration(top) + (worst > top ? "+" : "")),
