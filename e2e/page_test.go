@@ -365,7 +365,11 @@ func TestHostileTextStaysText(t *testing.T) {
 	}
 
 	b.do(chromedp.Navigate(origin + "/open"))
-	b.untilShown("#decisions li", "broken excluded")
+	// Only failures that go on for a while exclude a target, and so put their cause on the page.
+	for ctx := bounded(t); !strings.Contains(b.eval("document.body.innerText"), "broken excluded"); time.Sleep(100 * time.Millisecond) {
+		must(t, ctx.Err())
+		askPage(t, http.MethodPost, origin+"/v1/chat/completions", `{"model":"any-name","messages":[{"role":"user","content":"Hello"}]}`)
+	}
 	b.untilShown(".banner.store", `<img src=x onerror=alert\(1\)>\\u202e`)
 	text := b.eval(`document.title + document.querySelector("#verdict").textContent + document.querySelector("main").textContent`)
 	wantPrintable(t, "the page", strings.ReplaceAll(text, "\u00a0", " "))
