@@ -38,7 +38,7 @@ func drillCommand() *cobra.Command {
 	flags.DurationVar(&s.Objective, "objective", s.Objective, "the p95 objective for the first token")
 	flags.DurationVar(&s.Calm, "calm", s.Calm, "the length of the calm before the incident")
 	flags.DurationVar(&s.Incident, "incident", s.Incident, "the length of the incident")
-	flags.DurationVar(&s.Recovery, "recovery", s.Recovery, "the longest wait for traffic to come home; 4m with --defaults")
+	flags.DurationVar(&s.Recovery, "recovery", s.Recovery, "the longest wait for traffic to come home and jobs to complete; 4m with --defaults")
 	flags.DurationVar(&s.Answer, "answer", s.Answer, "how long an average answer streams")
 	flags.DurationVar(&s.FirstToken, "first-token", s.FirstToken, "a healthy region's median first-token time, without network and prefill")
 	flags.Uint64Var(&s.Seed, "seed", s.Seed, "the seed of the arrivals, prompts and regions")
@@ -58,7 +58,8 @@ region and two that are 80 and 200 ms away. It needs no keys or network.
 
 A miss is a late first token or an incomplete answer, among the requests sent
 during the incident. A route change is another region taking two thirds of the
-recent first attempts, at any time in the run.
+recent first attempts, at any time in the run. A batch request is lost if it
+gets neither its answer nor a job.
 
 Incidents (all of them when none is named):
 `)

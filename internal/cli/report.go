@@ -17,11 +17,26 @@ func writeTable(w io.Writer, results []drill.Result) error {
 			formatOr(r.P50Millis, "%.0fms", "never"), formatOr(r.P95Millis, "%.0fms", "never"), formatOr(r.P99Millis, "%.0fms", "never"),
 			r.AttemptsPerRequest, r.LocalPercent, r.RouteChanges, formatOr(r.HomeSeconds, "%.1fs", "not seen"), r.LagMillis)
 	}
+	rows += batchRows(results)
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	if _, err := io.WriteString(table, rows); err != nil {
 		return err
 	}
 	return table.Flush()
+}
+
+// batchRows is a second table, or nothing.
+func batchRows(results []drill.Result) (rows string) {
+	for _, r := range results {
+		if b := r.Batch; b != nil {
+			rows += fmt.Sprintf("%s\t%s\t%d\t%d\t%d\t%d\t%d\t%s\t%d\n",
+				r.Incident, r.Proxy, b.Requests, b.Live, b.Jobs, b.Lost, b.JobsCompleted, formatOr(b.DoneSeconds, "%.1fs", "-"), b.FailedOutside)
+		}
+	}
+	if rows == "" {
+		return ""
+	}
+	return "\nincident\tproxy\tbatch requests\tlive\tjobs\tlost\tjobs completed\tall done after\tfailed outside\n" + rows
 }
 
 func formatOr(value *float64, format, absent string) string {

@@ -64,7 +64,7 @@ func (s *Stage) Send(ctx context.Context, number int, call Call, due time.Time) 
 	resp, err := s.post(ctx, chatRequest{
 		Model: Model, User: userPrefix + strconv.Itoa(number), Stream: true, MaxTokens: call.OutputTokens,
 		Messages: []chatMessage{{"user", call.prompt(s.settings.Seed, number)}},
-	})
+	}, http.Header{})
 	if err != nil {
 		return Outcome{}
 	}
@@ -82,7 +82,7 @@ func (s *Stage) Send(ctx context.Context, number int, call Call, due time.Time) 
 	return outcome
 }
 
-func (s *Stage) post(ctx context.Context, chat chatRequest) (*http.Response, error) {
+func (s *Stage) post(ctx context.Context, chat chatRequest, header http.Header) (*http.Response, error) {
 	body, err := json.Marshal(chat)
 	if err != nil {
 		return nil, err
@@ -91,6 +91,7 @@ func (s *Stage) post(ctx context.Context, chat chatRequest) (*http.Response, err
 	if err != nil {
 		return nil, err
 	}
+	req.Header = header
 	req.Header.Set("Content-Type", "application/json")
 	return s.client.Do(req)
 }

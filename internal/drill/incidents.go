@@ -19,6 +19,9 @@ type Incident struct {
 	flap      time.Duration // when set, local is bad and good for this long in turn
 	nearLate  float64       // share of the nearer fallback's requests that are late, from the start
 	nearHolds float64       // when set, the share of the load that it has slots for
+	// batchHolds, when set, adds batch requests. Each fallback then has slots for
+	// this share of the chats, and the plugin is told so.
+	batchHolds float64
 }
 
 // Incidents returns every incident, in the order they are played.
@@ -40,6 +43,8 @@ func Incidents() []Incident {
 		{Name: "small-fallback", Summary: "local answers 503; the nearer fallback has slots for half the load",
 			local: down, nearHolds: 0.5},
 		{Name: "flapping", Summary: "local stalls and works in turn, 1.5s each", local: stall, flap: 1500 * time.Millisecond},
+		{Name: "batch-overflow", Summary: "local answers 503; the fallbacks hold the chats, but not the batch requests too",
+			local: down, batchHolds: 0.75},
 	}
 }
 
@@ -63,6 +68,8 @@ func Select(names []string) ([]Incident, error) {
 	}
 	return chosen, nil
 }
+
+func (i Incident) hasBatch() bool { return i.batchHolds > 0 }
 
 // faultChange gives the local region a fault at a time into the run.
 type faultChange struct {

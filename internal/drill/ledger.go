@@ -25,6 +25,9 @@ type ledger struct {
 	start   time.Time
 	entries []entry // by call number
 	routes  *routeWatch
+	batches []batchEntry
+	// batchesOwed counts the batch requests of the incident that have not ended.
+	batchesOwed int
 }
 
 func newLedger(s Settings) *ledger { return &ledger{settings: s, routes: newRouteWatch()} }
@@ -64,15 +67,36 @@ func (l *ledger) close(number int, outcome Outcome) {
 	l.entries[number].Outcome, l.entries[number].ended = outcome, true
 }
 
+// openBatch is open for a batch request. These are numbered apart.
+func (l *ledger) openBatch(due time.Duration) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.settings.duringIncident(due) {
+		l.batchesOwed++
+	}
+	l.batches = append(l.batches, batchEntry{due: due})
+	return len(l.batches) - 1
+}
+
+func (l *ledger) closeBatch(number int, fate fate) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := &l.batches[number]
+	if e.fate, e.ended = fate, time.Since(l.start); l.settings.duringIncident(e.due) {
+		l.batchesOwed--
+	}
+}
+
 // settleTime is how long traffic must stay home before a run ends, so that a
 // return that does not last is seen.
 const settleTime = 2 * time.Second
 
+// settledHome waits for the incident's jobs too, so that they finish under load.
 func (l *ledger) settledHome() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, stayed, ok := l.routes.homeAfter(l.settings.incidentEnd())
-	return ok && stayed >= settleTime
+	return ok && stayed >= settleTime && l.batchesOwed == 0
 }
 
 func (l *ledger) progress(phase string, elapsed time.Duration) Progress {
@@ -90,5 +114,9 @@ func (l *ledger) progress(phase string, elapsed time.Duration) Progress {
 func (l *ledger) result() Result {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return score(l.settings, l.entries, l.routes)
+	result := score(l.settings, l.entries, l.routes)
+	if len(l.batches) > 0 {
+		result.Batch = scoreBatch(l.settings, l.batches)
+	}
+	return result
 }

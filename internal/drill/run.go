@@ -29,8 +29,11 @@ func Run(ctx context.Context, s Settings, incident Incident, proxy Proxy, report
 	if err != nil {
 		return Result{}, err
 	}
+	if incident.hasBatch() {
+		load = load.withBatch(s)
+	}
 	book := newLedger(s)
-	stage, err := startStage(ctx, s, proxy, "127.0.0.1:0", regionOptions(s, load, incident, book.observe))
+	stage, err := startStage(ctx, s, proxy, "127.0.0.1:0", incident, regionOptions(s, load, incident, book.observe))
 	if err != nil {
 		return Result{}, err
 	}
@@ -83,10 +86,7 @@ func (p *player) play(ctx context.Context, calls []Call) error {
 		if call.At < p.settings.incidentEnd() {
 			p.lag = max(p.lag, time.Since(p.start)-call.At)
 		}
-		number := p.ledger.open(call.At)
-		senders.Go(func() {
-			p.ledger.close(number, p.stage.Send(ctx, number, call, p.start.Add(call.At)))
-		})
+		senders.Go(p.sender(ctx, call))
 		p.reportProgress(call.At)
 	}
 	if err := p.advance(ctx, p.settings.incidentEnd()); err != nil {
@@ -94,6 +94,20 @@ func (p *player) play(ctx context.Context, calls []Call) error {
 	}
 	senders.Wait()
 	return ctx.Err()
+}
+
+// sender enters a call in the ledger, and returns the function that makes it.
+func (p *player) sender(ctx context.Context, call Call) func() {
+	if !call.batch {
+		number := p.ledger.open(call.At)
+		return func() { p.ledger.close(number, p.stage.Send(ctx, number, call, p.start.Add(call.At))) }
+	}
+	number := p.ledger.openBatch(call.At)
+	return func() {
+		ctx, giveUp := context.WithDeadline(ctx, p.start.Add(p.settings.longestRun()+p.settings.batchPatience()))
+		defer giveUp()
+		p.ledger.closeBatch(number, p.stage.sendBatch(ctx, number, call))
+	}
 }
 
 // advance waits until a time into the run, changing faults on the way.

@@ -33,6 +33,8 @@ type Result struct {
 	// incident ended. Regions, proxy and clients share the machine, so a large
 	// lag means that the figures measure the machine.
 	LagMillis float64 `json:"lag_ms"`
+	// Batch is set for an incident with batch requests, which the rest leaves out.
+	Batch *BatchResult `json:"batch,omitempty"`
 }
 
 func score(s Settings, entries []entry, routes *routeWatch) Result {
@@ -44,7 +46,7 @@ func score(s Settings, entries []entry, routes *routeWatch) Result {
 	var attempts, local int
 	var firstTokens []time.Duration
 	for _, e := range entries {
-		if e.due < s.Calm || e.due >= s.incidentEnd() {
+		if !s.duringIncident(e.due) {
 			continue
 		}
 		result.Requests++

@@ -82,6 +82,8 @@ func (s Settings) Validate() error {
 
 func (s Settings) incidentEnd() time.Duration { return s.Calm + s.Incident }
 
+func (s Settings) duringIncident(at time.Duration) bool { return at >= s.Calm && at < s.incidentEnd() }
+
 func (s Settings) longestRun() time.Duration { return s.incidentEnd() + s.Recovery }
 
 // lateness is what a late region adds: 2s at the standard objective.

@@ -90,9 +90,9 @@ func TestPluginConfigFollowsTheSettings(t *testing.T) {
 	}
 	defer region.Close()
 	s := DefaultSettings()
-	standard := pluginConfig(s, []*sim.Region{region}).Global
+	standard := pluginConfig(s, []*sim.Region{region}, nil).Global
 	s.Gauges, s.PluginDefaults, s.Objective = true, true, 2*time.Second
-	changed := pluginConfig(s, []*sim.Region{region}).Global
+	changed := pluginConfig(s, []*sim.Region{region}, nil).Global
 
 	for line, present := range map[string][2]bool{
 		"target eu-west " + region.URL(): {true, true},

@@ -42,10 +42,10 @@ type Stage struct {
 // who sends traffic and sets faults itself. The caller must Close the stage.
 func StartStage(ctx context.Context, s Settings, listen string) (*Stage, error) {
 	load := workload{rate: s.Rate, outputTokens: standardTokens}
-	return startStage(ctx, s, Plugin, listen, regionOptions(s, load, Incident{}, nil))
+	return startStage(ctx, s, Plugin, listen, Incident{}, regionOptions(s, load, Incident{}, nil))
 }
 
-func startStage(ctx context.Context, s Settings, proxy Proxy, listen string, regions []sim.Options) (_ *Stage, err error) {
+func startStage(ctx context.Context, s Settings, proxy Proxy, listen string, incident Incident, regions []sim.Options) (_ *Stage, err error) {
 	stage := &Stage{
 		settings: s,
 		client:   &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 4096, DisableCompression: true}},
@@ -62,7 +62,7 @@ func startStage(ctx context.Context, s Settings, proxy Proxy, listen string, reg
 		}
 		stage.regions = append(stage.regions, region)
 	}
-	config := proxy.config(s, stage.regions)
+	config := proxy.config(s, stage.regions, capacities(incident, regions))
 	config.Listen, config.Quiet = listen, true
 	if stage.proxy, err = embedded.Start(ctx, config); err != nil {
 		return nil, err
@@ -87,11 +87,24 @@ func regionOptions(s Settings, load workload, incident Incident, observe func(si
 			PingInterval: time.Second,
 		}
 	}
-	near := region(1, NearRegion, nearRoundTrip)
+	local, near, far := region(0, LocalRegion, 0), region(1, NearRegion, nearRoundTrip), region(2, FarRegion, farRoundTrip)
 	if incident.nearHolds > 0 {
 		near.Slots = slotsFor(incident.nearHolds, busy)
 	}
-	return []sim.Options{region(0, LocalRegion, 0), near, region(2, FarRegion, farRoundTrip)}
+	if incident.hasBatch() {
+		local.Slots += slotsFor(2*batchShare, batchLength*busy)
+		near.Slots = slotsFor(incident.batchHolds, busy)
+		far.Slots = near.Slots
+	}
+	return []sim.Options{local, near, far}
+}
+
+// capacities gives the fallbacks' slots by name. It is nil unless the incident has batch requests.
+func capacities(incident Incident, regions []sim.Options) map[string]int {
+	if !incident.hasBatch() {
+		return nil
+	}
+	return map[string]int{NearRegion: regions[1].Slots, FarRegion: regions[2].Slots}
 }
 
 // URL returns the base URL an SDK would be given.

@@ -1,9 +1,11 @@
 package drill
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +21,8 @@ type Call struct {
 	// Blocks name the prompt's leading blocks of 512 tokens. Calls with equal
 	// leading names share that prefix; the rest of a prompt is its own.
 	Blocks []uint64
+
+	batch bool
 }
 
 const (
@@ -29,7 +33,7 @@ const (
 // workload is every call that a run may send, in order.
 type workload struct {
 	calls []Call
-	// The rest describe the calls due during the incident.
+	// The rest describe the chats due during the incident.
 	rate                       float64
 	promptTokens, outputTokens float64 // means
 }
@@ -46,7 +50,7 @@ func newWorkload(s Settings) (workload, error) {
 			return w, fmt.Errorf("the drill could send over %d requests; make it slower or shorter", maxRequests)
 		}
 		w.calls = append(w.calls, call)
-		if call.At >= s.Calm && call.At < s.incidentEnd() {
+		if s.duringIncident(call.At) {
 			scored++
 			w.promptTokens += float64(call.PromptTokens)
 			w.outputTokens += float64(call.OutputTokens)
@@ -59,6 +63,18 @@ func newWorkload(s Settings) (workload, error) {
 	w.promptTokens /= scored
 	w.outputTokens /= scored
 	return w, nil
+}
+
+// withBatch mixes batch requests in among the chats.
+func (w workload) withBatch(s Settings) workload {
+	w.calls = slices.Clone(w.calls)
+	next := poisson(batchShare*w.rate, ^s.Seed)
+	for call := next(); call.At < s.longestRun(); call = next() {
+		call.batch, call.OutputTokens = true, int(batchLength*w.outputTokens)
+		w.calls = append(w.calls, call)
+	}
+	slices.SortStableFunc(w.calls, func(a, b Call) int { return cmp.Compare(a.At, b.At) })
+	return w
 }
 
 // poisson returns an endless source of calls with prompts of 1 to 2 KB.
