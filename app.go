@@ -12,7 +12,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
@@ -79,7 +78,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 	a.gateway = &pipeline.Gateway{
 		Config: resolved, Router: process.ledger.Bind(resolved.Policy), Clients: make(map[string]*upstream.Client),
 		Memory: &process.memory, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins,
-		Log: log, OnRequest: finished, StoreWarnings: rate.Sometimes{Interval: 10 * time.Second},
+		Log: log, OnRequest: finished,
 	}
 	for name, endpoint := range resolved.Endpoints {
 		client, err := upstream.NewClient(ctx, endpoint)

@@ -148,7 +148,7 @@ func TestMetricsAcrossReloads(t *testing.T) {
 	p.chat(model, true)
 	p.untilSample(atFirst, "1")
 
-	reloadAndAsk(p.caddyfile(unhurried+first+second+"max_body 1MiB"))
+	reloadAndAsk(p.caddyfile(unhurried + first + second + "max_body 1MiB"))
 	p.untilSample(atFirst, "2")
 
 	// This one loads, and is rejected only when it cannot listen on the region's port.
@@ -160,7 +160,7 @@ func TestMetricsAcrossReloads(t *testing.T) {
 	p.untilSample(atFirst, "3")
 	lacks("rejected")
 
-	reloadAndAsk(p.caddyfile(unhurried+second))
+	reloadAndAsk(p.caddyfile(unhurried + second))
 	p.untilSample(answered, "4")
 	p.untilSample(`in_flight{target="second"}`, "0")
 	lacks("first")

@@ -69,8 +69,10 @@ func (c *call) conclude(ctx context.Context, last admission.Step) (*wire.Problem
 
 // relayFailure answers a request whose attempts have all failed.
 func (c *call) relayFailure(best *attempt, last admission.Step) {
-	c.Log.Warn("no target answered", zap.String("request_id", c.record.ID), zap.String("class", c.terms.Class),
-		zap.Int32("attempts", c.sent.Load()), zap.String("target", best.client.Name), zap.Error(best.failure))
+	c.failureWarnings.Do(func() {
+		c.Log.Warn("no target answered", zap.String("request_id", c.record.ID), zap.String("class", c.terms.Class),
+			zap.Int32("attempts", c.sent.Load()), zap.String("target", best.client.Name), zap.Error(best.failure))
+	})
 	status, providerHeader, body := best.providerError()
 	header := c.writer.Header()
 	maps.Copy(header, providerHeader)

@@ -66,7 +66,7 @@ func (c *call) mayDegrade(last admission.Step) bool {
 		return false
 	}
 	if best := c.mostTelling(); best != nil {
-		return !best.client.Passthrough || best.failure.Cause != wire.RateLimited
+		return !best.failure.CallersOwn
 	}
 	anyone := c.terms
 	anyone.Credential = anyCredential

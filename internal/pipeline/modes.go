@@ -15,6 +15,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 )
 
 // modePool keeps a class's modes for as long as a loaded configuration gives it a ladder.
@@ -109,9 +110,9 @@ func (m *mode) check(g *Gateway, shortage admission.Shortage, now time.Time) (si
 	if m.requirements != 0 || m.sameRegion || m.noFailover {
 		traffic = "restricted " + traffic
 	}
-	decision := admission.Decision{At: now, Kind: "restored", Model: m.pattern, Class: m.class, Reason: traffic + " get normal service again"}
+	decision := admission.Decision{At: now, Kind: telemetry.KindRestored, Model: m.pattern, Class: m.class, Reason: traffic + " get normal service again"}
 	if degraded {
-		decision.Kind, decision.Reason = "degraded", fmt.Sprintf("for %s, %s", traffic, cmp.Or(shortageReasons[shortage], "normal service falls short"))
+		decision.Kind, decision.Reason = telemetry.KindDegraded, fmt.Sprintf("for %s, %s", traffic, cmp.Or(shortageReasons[shortage], "normal service falls short"))
 	}
 	g.Config.Policy.OnDecision(decision)
 	return since, degraded

@@ -6,12 +6,12 @@ package pipeline
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
@@ -39,8 +39,18 @@ type Gateway struct {
 	Log *zap.Logger
 	// OnRequest is given each finished request, and may keep it.
 	OnRequest func(*telemetry.Request)
-	// StoreWarnings keeps a store that is down from flooding the log.
-	StoreWarnings rate.Sometimes
+
+	storeWarnings, failureWarnings seldom
+}
+
+// seldom keeps a fault that every request meets from flooding the log.
+type seldom struct{ next atomic.Int64 }
+
+func (s *seldom) Do(write func()) {
+	const interval = 1 // seconds
+	if now, next := time.Now().Unix(), s.next.Load(); now >= next && s.next.CompareAndSwap(next, now+interval) {
+		write()
+	}
 }
 
 // Proxy serves the requests of one handler.

@@ -110,7 +110,7 @@ func (c *call) anyModelAt(name string) string {
 
 // storeProblem keeps the cause for the log: it names a path or an address.
 func (c *call) storeProblem(err error) *wire.Problem {
-	c.StoreWarnings.Do(func() {
+	c.storeWarnings.Do(func() {
 		c.Log.Error("the store failed a request", zap.String("request_id", c.record.ID), zap.Error(err))
 	})
 	return wire.NewProblem(http.StatusServiceUnavailable, "store_unavailable", "This request needs the proxy's store, which cannot be read or written just now.")

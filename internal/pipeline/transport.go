@@ -110,7 +110,7 @@ func (a *attempt) contend() (*http.Response, error) {
 // isCallersFault reports a failure that would count against another target, but here lies with the caller.
 func (a *attempt) isCallersFault() bool {
 	f, request := a.failure, a.call.request
-	if a.client.Passthrough && (f.Cause == wire.BadKey || f.Cause == wire.OutOfCredit) {
+	if f.CallersOwn && f.Cause != wire.RateLimited {
 		return true
 	}
 	// The state that it names is gone.

@@ -12,6 +12,8 @@ type attemptWriter struct {
 	*attempt
 	header     http.Header
 	forwarding bool
+	// unflushed says that bytes wait which nothing else is about to send on.
+	unflushed bool
 }
 
 func (w *attemptWriter) Header() http.Header { return w.header }
@@ -42,12 +44,14 @@ func (w *attemptWriter) Write(p []byte) (int, error) {
 	if w.WriteHeader(http.StatusOK); !w.forwarding {
 		return len(p), nil
 	}
+	w.unflushed = w.answer == nil || !w.answer.Spent()
 	return w.call.writer.Write(p)
 }
 
-// FlushError is how http.ResponseController flushes.
+// FlushError is how http.ResponseController flushes. A stream's header goes with
+// its first token, which is at hand, and its last event with the response's end.
 func (w *attemptWriter) FlushError() error {
-	if !w.forwarding {
+	if !w.forwarding || w.answer != nil && !w.unflushed {
 		return nil
 	}
 	return http.NewResponseController(w.call.writer).Flush()

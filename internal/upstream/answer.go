@@ -43,6 +43,11 @@ func (a *Answer) Outcome() admission.Outcome {
 	return admission.Outcome{Result: admission.Completed, Streaming: a.streaming, LongestGap: a.longestGap, OutputTokens: a.Usage.Output}
 }
 
+// Spent reports that a whole stream has been read to its end. Call it from the goroutine that reads.
+func (a *Answer) Spent() bool {
+	return a.relay != nil && a.whole && a.relay.over && len(a.relay.pending) == 0
+}
+
 // Hold reads a stream to its end before the body is first read. After a failure
 // nothing need reach the client. Past Call.Hold, or when Call.Reserve refuses,
 // it returns nil: the body then gives what was held, and the rest as it comes.

@@ -118,8 +118,25 @@ func (x *exchange) newRequest() *http.Request {
 	return request
 }
 
+// transmit sends a request once more if a kept connection turns out to be closed.
+// That is no fault of the target: llama.cpp closes its own after each stream, unannounced.
+func (x *exchange) transmit(request *http.Request) (*http.Response, error) {
+	response, err := x.client.pool.transport.RoundTrip(request)
+	if err == nil || !x.reused || time.Since(x.connectedAt) > staleWithin || x.ctx.Err() != nil {
+		return response, err
+	}
+	if request = request.Clone(request.Context()); request.GetBody != nil {
+		request.Body, _ = x.sent.open() // it fails only after the round trip
+	}
+	return x.client.pool.transport.RoundTrip(request)
+}
+
+// staleWithin is a round trip across the world, by when a closed connection has shown itself.
+const staleWithin = 400 * time.Millisecond
+
 func (x *exchange) connected(info httptrace.GotConnInfo) {
 	now := time.Now()
+	x.connectedAt, x.reused = now, info.Reused
 	if trace := x.call.Trace; trace != nil {
 		trace.Connected, trace.Reused = now, info.Reused
 	}

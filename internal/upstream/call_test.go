@@ -192,3 +192,41 @@ func BenchmarkRelay(b *testing.B) {
 		})
 	}
 }
+
+func TestAClosedConnectionIsReplacedOnce(t *testing.T) {
+	var arrivals, drops atomic.Int32
+	client := serve(t, config.Endpoint{}, func(w http.ResponseWriter, r *http.Request) {
+		arrivals.Add(1)
+		if body, _ := io.ReadAll(r.Body); string(body) != chatBody || drops.Add(-1) >= 0 {
+			panic(http.ErrAbortHandler)
+		}
+		w.Header().Set("Content-Type", "text/event-stream")
+		_, _ = io.WriteString(w, events(delta("a"), finish, done))
+	})
+	request, _ := wire.ReadRequest(wire.Chat, []byte(chatBody))
+	send := func(dropped int32) (sent int32, failure *Failure) {
+		arrivals.Store(0)
+		drops.Store(dropped)
+		answer, failure := client.Send(t.Context(), Call{Request: request, StallTimeout: patience})
+		if failure == nil {
+			_, _ = io.Copy(io.Discard, answer.Response.Body)
+			_ = answer.Response.Body.Close()
+		}
+		return arrivals.Load(), failure
+	}
+	if sent, failure := send(1); sent != 1 || failure == nil {
+		t.Errorf("a new connection that closed was tried %d times, and gave %v", sent, failure)
+	}
+	for _, dropped := range []int32{1, 9} {
+		// On a slow machine the close may come too late to look stale, so it gets several chances.
+		var sent int32
+		var failure *Failure
+		for tries := 0; sent < 2 && tries < 20; tries++ {
+			_, _ = send(0)
+			sent, failure = send(dropped)
+		}
+		if sent != 2 || (failure == nil) != (dropped == 1) {
+			t.Errorf("with %d drops, the request was sent %d times and gave %v", dropped, sent, failure)
+		}
+	}
+}

@@ -118,7 +118,7 @@ func (fs *Faults) find(target string, now time.Time) (injection, bool) {
 // roundTrip sends the request, unless an injected fault answers in the target's place.
 func (x *exchange) roundTrip(request *http.Request) (*http.Response, error) {
 	if x.client.Faults == nil {
-		return x.client.pool.transport.RoundTrip(request)
+		return x.transmit(request)
 	}
 	now := time.Now()
 	if fault, active := x.client.Faults.find(x.client.Name, now); active && rand.Float64() < fault.Share { //nolint:gosec // a sample, not a secret
@@ -133,7 +133,7 @@ func (x *exchange) roundTrip(request *http.Request) (*http.Response, error) {
 		}
 		x.heldBack = time.Since(now)
 	}
-	return x.client.pool.transport.RoundTrip(request)
+	return x.transmit(request)
 }
 
 // holdBack waits out a delay or a stall, neither of which outlasts the fault.

@@ -30,6 +30,9 @@ type exchange struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	secrets secrets
+	// connectedAt is when the call got its connection, and reused says that it was open already.
+	connectedAt time.Time
+	reused      bool
 	// heldBack is the time that an injected fault took.
 	heldBack time.Duration
 	// reserved is the memory that Call.Reserve has granted.

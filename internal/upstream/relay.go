@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
@@ -19,6 +20,11 @@ const (
 	closeGrace = 100 * time.Millisecond
 )
 
+// burstBytes is the most that one read of a stream brings.
+const burstBytes = 32 << 10
+
+var openings = sync.Pool{New: func() any { return new([burstBytes]byte) }}
+
 // relay passes a stream on, event by event.
 type relay struct {
 	*exchange
@@ -26,6 +32,8 @@ type relay struct {
 	stream *wire.Stream
 	// pending is what the client is yet to read.
 	pending []byte
+	// opening is lent for the events up to the first token, when there is no reader's buffer yet.
+	opening *[burstBytes]byte
 	// silence is the time spent waiting since the answer last made progress, which a ping is not.
 	silence time.Duration
 	// begun says that there has been output; ended, that the terminal event has come; over, that nothing more will.
@@ -46,17 +54,25 @@ func (r *relay) Read(p []byte) (int, error) {
 	if r.pending = r.pending[n:]; len(r.pending) > 0 {
 		return n, nil
 	}
-	if r.pending = nil; n == 0 {
+	if r.dropPending(); n == 0 {
 		return 0, io.EOF
 	}
 	return n, nil
+}
+
+func (r *relay) dropPending() {
+	if r.opening != nil {
+		openings.Put(r.opening)
+	}
+	r.pending, r.opening = nil, nil
 }
 
 func (r *relay) Close() error {
 	r.answer.Usage = r.stream.Usage()
 	// An SDK may hang up as soon as it has seen the end.
 	r.answer.whole = r.answer.whole || r.stream.Finished()
-	r.pending, r.over = nil, true
+	r.over = true
+	r.dropPending()
 	r.close()
 	return nil
 }
@@ -76,12 +92,11 @@ func (r *relay) advance() {
 	asked := r.watchdog.expect(patience - r.silence)
 	event, err := r.framer.Next()
 	r.silence += r.watchdog.rest() - asked
-	if err != nil {
-		r.end(err)
-		return
-	}
-	for more := true; more && !r.over; event, more = r.framer.Buffered() {
+	for more := err == nil; more && !r.over; event, more = r.framer.Buffered() {
 		r.take(event)
+	}
+	if err := r.framer.Err(); err != nil && !r.over {
+		r.end(err)
 	}
 }
 
@@ -107,6 +122,10 @@ func (r *relay) take(event wire.Event) {
 	}
 	if r.answer.Transcript != nil {
 		event.Raw = r.answer.Transcript.Record(event)
+	}
+	if r.pending == nil {
+		r.opening = openings.Get().(*[burstBytes]byte)
+		r.pending = r.opening[:0]
 	}
 	r.pending = append(r.pending, event.Raw...)
 	r.begun, r.ended = r.begun || kind == wire.Output || kind == wire.End, r.ended || kind == wire.End

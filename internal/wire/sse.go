@@ -14,7 +14,7 @@ const MaxEventBytes = 32 << 20
 // ErrEventTooLarge reports an event above MaxEventBytes.
 var ErrEventTooLarge = errors.New("an event is larger than 32 MiB")
 
-const frameBufferBytes = 8 << 10
+const frameBufferBytes = 32 << 10
 
 // frameBuffers are lent to a framer only while it has bytes in hand.
 var frameBuffers = sync.Pool{New: func() any { return new([frameBufferBytes]byte) }}
@@ -138,6 +138,9 @@ func (f *Framer) eventName(name []byte) string {
 	}
 	return f.name
 }
+
+// Err is why the source has ended, or nil. Events may still be buffered.
+func (f *Framer) Err() error { return f.err }
 
 // Rest returns the bytes after the last whole event, parsed as far as they go.
 func (f *Framer) Rest() Event { return f.parse(f.buffer[f.start:]) }
