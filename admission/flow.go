@@ -121,6 +121,10 @@ func (r *Race) noteLeader(s seat, standings []standing, now time.Time) {
 	if f.leader, f.leaderRank = s.Name, s.rank; from == "" {
 		return
 	}
+	// A fallback that still counts as carrying from an earlier shift is checked afresh too.
+	if !s.lane().forecast.pending {
+		s.makeForecast(now)
+	}
 	decision := Decision{
 		Kind: "shifted", From: from, Predicted: s.lane().forecast.predicted,
 		Reason: fmt.Sprintf("the first choice moved from %s to %s, at %.1f requests a second", from, s.Name, f.attempts.perSecond(now)),

@@ -30,12 +30,19 @@ func (f *forecast) margin(now time.Time) time.Duration {
 
 // startCarrying notes the forecast on which a fallback takes on a class.
 func (s seat) startCarrying(now time.Time) {
-	lane := s.lane()
-	if objective := s.class.headline(); objective != nil && s.rank > 0 && !s.carrying(now) {
-		e, proven := s.estimate(objective, now)
-		lane.forecast.pending, lane.forecast.predicted, lane.forecast.seen = proven, e.tail, 0
+	if !s.carrying(now) {
+		s.makeForecast(now)
 	}
-	lane.carriedAt = now
+	s.lane().carriedAt = now
+}
+
+// makeForecast notes the tail that a fallback is expected to show.
+func (s seat) makeForecast(now time.Time) {
+	if objective := s.class.headline(); objective != nil && s.rank > 0 {
+		e, proven := s.estimate(objective, now)
+		f := &s.lane().forecast
+		f.pending, f.predicted, f.seen = proven, e.tail, 0
+	}
 }
 
 // checkForecast compares the real tail with the forecast, once there is enough of it.

@@ -68,7 +68,7 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 		if !r.hedges() {
 			return wait
 		}
-		if notBefore := current.clockStart().Add(current.pace.p95); now.Before(notBefore) {
+		if notBefore := current.clockStart().Add(max(current.pace.p95, r.patience/32)); now.Before(notBefore) {
 			wait.Until = earliest(wait.Until, notBefore)
 			return wait
 		}

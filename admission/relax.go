@@ -60,7 +60,9 @@ func (r *Race) ease(s *standing, now time.Time) {
 		verdict := seat.judgeTail(r.looser, now)
 		// Attempts that never answer leave no samples.
 		silent := s.deployment.stalled() && s.deployment.longestWait(now) > r.patience
-		if verdict.objective == nil || verdict.code != pass || silent {
+		// With too few samples for a tail, its latest answers must do: only traffic can bring more.
+		promising := s.deployment.recentWait > 0 && s.deployment.latestWait(now) <= r.patience && !r.class.DenyUnproven
+		if verdict.objective == nil && !promising || verdict.code != pass || silent {
 			return
 		}
 		s.tail, s.eased, s.proven, s.slack = pass, true, verdict.proven, verdict.slack

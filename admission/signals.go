@@ -101,9 +101,12 @@ func (r *Router) ReportLink(target string, link Link, now time.Time) int {
 			continue
 		}
 		for i, f := range o.route.flows {
-			// The requests caught by a stall arrive on top of the new ones.
-			caught := min(r.classes[i].probePatience()/2, longestCatch)
-			demand += f.demand(now) + f.attempts.perSecond(now)*caught.Seconds()
+			demand += f.demand(now)
+			// The requests caught by a stall arrive on top of the new ones. That
+			// burst may open its own connections where the objective hardly notices.
+			if patience := r.classes[i].probePatience(); known.Setup == 0 || known.Setup > patience/100 {
+				demand += f.attempts.perSecond(now) * min(patience/2, longestCatch).Seconds()
+			}
 		}
 	}
 	shift := min(int(math.Ceil(withMargin(demand))), mostWarmConnections)

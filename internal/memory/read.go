@@ -14,6 +14,8 @@ const (
 	trusted = 1 << 20
 	// growth is how many times what has arrived may be set aside after that.
 	growth = 4
+	// unevictablePart divides the limit to give the most that slow senders can keep.
+	unevictablePart = 8
 	// overhead stands for what a request holds besides its body while it waits.
 	overhead = 32 << 10
 )
@@ -23,8 +25,7 @@ const (
 func (b *Budget) Read(r io.Reader, most, limit int64) (*Buffer, error) {
 	// A limit as large as the largest body admits that body.
 	limit += overhead
-	// The spare byte shows the end of a small body.
-	buffer := newBuffer(b, min(most+1, chunk))
+	buffer := b.firstBuffer(most, limit)
 	err := buffer.fill(r)
 	if err == nil {
 		scratch := buffer
@@ -42,6 +43,20 @@ func (b *Budget) Read(r io.Reader, most, limit int64) (*Buffer, error) {
 	}
 	buffer.charged += due
 	return buffer, nil
+}
+
+// firstBuffer has a spare byte, which shows the end of a body that fits. While little
+// is in use it takes a body of middling size whole, which saves a copy but cannot be evicted.
+func (b *Budget) firstBuffer(most, limit int64) *Buffer {
+	if most >= chunk && most <= trusted {
+		if b.used.Add(most) <= limit/unevictablePart {
+			buffer := newBuffer(b, most+1)
+			buffer.charged = most
+			return buffer
+		}
+		b.Give(most)
+	}
+	return newBuffer(b, min(most+1, chunk))
 }
 
 // fill reads until the buffer is full. Unlike io.ReadFull, it tells a body's end from a cut.

@@ -54,7 +54,7 @@ func attemptOf(r *http.Request) *attempt {
 // newAttempt gives the attempt a request, variables and a writer of its own, since attempts run at once.
 func (c *call) newAttempt(ctx context.Context, step admission.Step) *attempt {
 	a := &attempt{call: c, ticket: step.Attempt, client: c.Clients[step.Attempt.Target()], kind: c.kindOf(step), startedAt: time.Now()}
-	a.replacer, a.writer = a.newReplacer(), attemptWriter{attempt: a, header: c.header.Clone()}
+	a.replacer, a.writer.attempt = a.newReplacer(), a
 	ctx, a.cancel = context.WithCancel(context.WithValue(ctx, attemptKey{}, a))
 
 	r := c.original.Clone(ctx)

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,8 +15,10 @@ import (
 // that most requests need. If the race has more to say meanwhile, a watcher
 // goroutine follows it to its end.
 type contest struct {
-	// header is the response's header before any attempt; each attempt starts from a copy.
-	header   http.Header
+	// headerTaken says that the response's header belongs to a winner, so that no other attempt may read it.
+	headerMu    sync.Mutex
+	headerTaken bool
+
 	attempts []*attempt
 	running  sync.WaitGroup
 	// sent counts the attempts that went to a target, and undecided those that may still answer.
@@ -33,7 +34,7 @@ type contest struct {
 
 func (c *call) begin(terms admission.Request) *admission.Race {
 	if c.wakeups == nil {
-		c.header, c.wakeups = c.writer.Header().Clone(), make(chan struct{}, 1)
+		c.wakeups = make(chan struct{}, 1)
 	}
 	terms.Wake = c.wake
 	return c.Router.Begin(terms, time.Now())

@@ -10,13 +10,45 @@ import (
 // everything otherwise. It has no Unwrap, which would get round that.
 type attemptWriter struct {
 	*attempt
-	header     http.Header
-	forwarding bool
+	// header is nil until it is asked for, and is the client's own once shared is set.
+	header             http.Header
+	shared, forwarding bool
 	// unflushed says that bytes wait which nothing else is about to send on.
 	unflushed bool
 }
 
-func (w *attemptWriter) Header() http.Header { return w.header }
+// Header gives an attempt a copy, unless it has won already, as is usual.
+func (w *attemptWriter) Header() http.Header {
+	if w.header != nil {
+		return w.header
+	}
+	c := w.call
+	c.headerMu.Lock()
+	defer c.headerMu.Unlock()
+	switch {
+	case c.headerTaken:
+		w.header = make(http.Header)
+	case w.won:
+		w.header, w.shared, c.headerTaken = c.writer.Header(), true, true
+	default:
+		w.header = c.writer.Header().Clone()
+	}
+	return w.header
+}
+
+// share makes the winner's header the client's.
+func (w *attemptWriter) share() {
+	own := w.Header()
+	if w.shared {
+		return
+	}
+	c := w.call
+	c.headerMu.Lock()
+	defer c.headerMu.Unlock()
+	w.header, w.shared, c.headerTaken = c.writer.Header(), true, true
+	clear(w.header)
+	maps.Copy(w.header, own)
+}
 
 func (w *attemptWriter) WriteHeader(status int) {
 	if w.forwarding || status < http.StatusOK {
@@ -33,10 +65,8 @@ func (w *attemptWriter) WriteHeader(status int) {
 		// It continues a response that has begun.
 		return
 	}
-	shared := w.call.writer.Header()
-	clear(shared)
-	maps.Copy(shared, w.header)
-	w.header, w.call.record.Status = shared, status
+	w.share()
+	w.call.record.Status = status
 	w.call.writer.WriteHeader(status)
 }
 

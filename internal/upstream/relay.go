@@ -73,6 +73,7 @@ func (r *relay) Close() error {
 	r.answer.whole = r.answer.whole || r.stream.Finished()
 	r.over = true
 	r.dropPending()
+	r.framer.Release()
 	r.close()
 	return nil
 }

@@ -57,7 +57,7 @@ func (f *Framer) Next() (Event, error) {
 			return event, nil
 		}
 		if f.start == len(f.buffer) {
-			f.release()
+			f.Release()
 		}
 		if f.err != nil {
 			return Event{}, f.err
@@ -164,8 +164,8 @@ func indexLineEnding(b []byte) int {
 	return -1
 }
 
-// release gives up a buffer that holds nothing still needed.
-func (f *Framer) release() {
+// Release gives up the buffer, with any events and rest that it holds.
+func (f *Framer) Release() {
 	recycle(f.buffer)
 	f.buffer, f.start, f.line, f.scanned = nil, 0, 0, 0
 }
