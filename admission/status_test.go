@@ -35,7 +35,9 @@ func TestDecisionsTellTheIncident(t *testing.T) {
 		if d := w.exclusions("local")[0]; d.Gate != GateTail || d.Objective != objective.String() || d.Threshold != objective.Limit || d.Measured < d.Threshold {
 			t.Errorf("got %+v", d)
 		}
-		shift, check := w.decided("shifted", "near")[0], w.decided("checked", "near")[0]
+		// Traffic that spilled before the shift may have had a check of its own.
+		shift := w.decided("shifted", "near")[0]
+		check := slices.DeleteFunc(w.decided("checked", "near"), func(d Decision) bool { return d.At.Before(shift.At) })[0]
 		if shift.From != "local" || shift.Gate != GateTail || shift.Predicted == 0 || check.Predicted != shift.Predicted || check.Objective != objective.String() {
 			t.Errorf("got %+v, then %+v", shift, check)
 		}
