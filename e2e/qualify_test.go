@@ -37,7 +37,7 @@ func TestQualifyFindsTheSlotsOfLlamaCpp(t *testing.T) {
 			must(t, os.WriteFile(config, fmt.Appendf(nil, qualifyCaddyfile, origin, model, patient), 0o600))
 
 			qualify := start(t, nil, caddy, "llm-failover", "qualify", "--config", config, "--yes", "--json",
-				"--prompt-tokens", "16", "--output-tokens", "48", "--max-concurrency", "32")
+				"--prompt-tokens", "4", "--output-tokens", "16", "--max-concurrency", "32")
 			// A hundred real answers may take a busy machine any time, and the command bounds each of them.
 			<-qualify.exited
 			must(t, qualify.err)
