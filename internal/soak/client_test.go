@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"testing/iotest"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -66,7 +67,7 @@ func (r *rig) perform(c *call, pause time.Duration) (string, error) {
 	case sendsSlowly:
 		upload = &paced{upload, len(body)/8 + 1, func() { time.Sleep(pause) }}
 	case leavesInUpload:
-		upload = io.MultiReader(strings.NewReader(body[:len(body)/2]), &paced{strings.NewReader(""), 1, func() { time.Sleep(pause); leave() }})
+		upload = io.MultiReader(strings.NewReader(body[:len(body)/2]), &paced{iotest.ErrReader(context.Canceled), 1, func() { time.Sleep(pause); leave() }})
 	case leavesWaiting:
 		defer time.AfterFunc(pause, leave).Stop()
 	}

@@ -70,6 +70,9 @@ func (r *rig) storm(round uint64, least time.Duration, wanted []string) {
 		r.setFault(region, sim.Fault{})
 	}
 	stop()
+	if r.t.Failed() {
+		r.t.FailNow()
+	}
 	r.reload(roomy)
 	r.collectJobs()
 }
