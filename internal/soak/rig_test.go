@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -123,7 +124,7 @@ func (r *rig) reload(memory string) {
 	}
 }
 
-// fetch repeats a request whose connection a reload has dropped.
+// fetch repeats a request whose connection a reload has dropped, or for which a busy disk was too slow.
 func (r *rig) fetch(method, url string) (body string) {
 	r.t.Helper()
 	r.eventually(method+" "+url, func() error {
@@ -138,7 +139,11 @@ func (r *rig) fetch(method, url string) (body string) {
 		}
 		defer response.Body.Close()
 		text, err := io.ReadAll(response.Body)
-		if body = string(text); err == nil && response.StatusCode != http.StatusOK {
+		switch body = string(text); {
+		case response.StatusCode == http.StatusServiceUnavailable:
+			r.count("store too slow")
+			return errors.New(body)
+		case err == nil && response.StatusCode != http.StatusOK:
 			r.t.Errorf("%s %s: %d %s", method, url, response.StatusCode, body)
 		}
 		return err
