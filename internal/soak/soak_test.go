@@ -60,7 +60,11 @@ func (r *rig) storm(round uint64, least time.Duration, wanted []string) {
 	random := rand.New(rand.NewPCG(*seed, round))
 	stop := r.load(round, append([]string{"resume"}, faultyClasses...), slices.Concat(patientManners, patientManners, leavingManners))
 	for began := time.Now(); !r.t.Failed() && (time.Since(began) < least || len(wanted) > 0); {
-		r.disturb(random)
+		if time.Since(began) > least && slices.Contains(wanted, resumed) {
+			r.breakAnswers()
+		} else {
+			r.disturb(random)
+		}
 		wanted = slices.DeleteFunc(wanted, func(event string) bool { return r.counted(event) > 0 })
 		if time.Since(began) > least+giveUp && len(wanted) > 0 {
 			r.t.Errorf("never seen: %q", wanted)
@@ -104,6 +108,14 @@ func (r *rig) disturb(random *rand.Rand) {
 		r.setFault(pick(random, r.regions), fault)
 		r.count("faults", nameOf(fault))
 	}
+}
+
+// breakAnswers brings about what chance seldom does: an answer that breaks while another target can continue it.
+func (r *rig) breakAnswers() {
+	for _, region := range r.regions {
+		r.setFault(region, sim.Fault{Kind: sim.CutClean, Share: 0.3, SpareTiny: true, AfterTokens: 2})
+	}
+	time.Sleep(100 * time.Millisecond)
 }
 
 // setFault allows for a region's port being briefly in use when it listens again.
