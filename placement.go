@@ -14,7 +14,7 @@ import (
 )
 
 // placeProxies finds each handler among its server's routes. It names it by its
-// listeners and hosts, which edits elsewhere in the configuration leave as they are.
+// listeners, hosts and paths, which edits elsewhere in the configuration leave as they are.
 func placeProxies(proxies []*pipeline.Proxy) {
 	var server *caddyhttp.Server
 	namesakes := make(map[string]int)
@@ -23,11 +23,12 @@ func placeProxies(proxies []*pipeline.Proxy) {
 			server = proxy.Server
 			noteMatchers(server.Routes, nil)
 		}
-		place := strings.Join(slices.Concat(server.Listen, hostsIn(proxy.Within)), " ")
+		place := strings.Join(slices.Concat(server.Listen, placesIn(proxy.Within)), " ")
 		namesakes[place]++
 		proxy.Name = fmt.Sprintf("%s #%d", place, namesakes[place])
 	}
-	slices.SortStableFunc(proxies, func(a, b *pipeline.Proxy) int { return strings.Compare(a.Name, b.Name) })
+	// Servers load in any order. Within one, the order of its routes decides.
+	slices.SortStableFunc(proxies, func(a, b *pipeline.Proxy) int { return slices.Compare(a.Server.Listen, b.Server.Listen) })
 }
 
 func noteMatchers(routes caddyhttp.RouteList, outer []caddyhttp.MatcherSets) {
@@ -44,13 +45,17 @@ func noteMatchers(routes caddyhttp.RouteList, outer []caddyhttp.MatcherSets) {
 	}
 }
 
-func hostsIn(levels []caddyhttp.MatcherSets) (hosts []string) {
+func placesIn(levels []caddyhttp.MatcherSets) (places []string) {
 	for _, matcher := range slices.Concat(slices.Concat(levels...)...) {
-		if names, ok := matcher.(*caddyhttp.MatchHost); ok {
-			hosts = append(hosts, *names...)
+		switch matcher := matcher.(type) {
+		case *caddyhttp.MatchHost:
+			places = append(places, *matcher...)
+		case *caddyhttp.MatchPath:
+			places = append(places, *matcher...)
 		}
 	}
-	return hosts
+	slices.Sort(places)
+	return places
 }
 
 // warnIfOpen tells the operator when strangers could spend the providers' keys.

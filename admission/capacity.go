@@ -118,7 +118,7 @@ func (r *Router) project(slots []int, rt *route, c *class, now time.Time) []int 
 // usableSlots is 0 for a target that the class cannot use, and infinite for one with no known limit.
 func (s seat) usableSlots(now time.Time) float64 {
 	d := s.deployment
-	if s.lane().excluded || s.node.dependency != "" || s.router.ledger.drained[s.Name] || d.stalled() ||
+	if s.lane().excluded || s.node.dependency != "" || *s.drained || d.stalled() ||
 		d.quotas.find(s.upstreamName(s.flow().model), 0).cooling(now) ||
 		s.rank > 0 && !s.carrying(now) && s.judgeTail(s.class.Objectives, now).code != pass {
 		return 0

@@ -75,3 +75,15 @@ func TestHome(t *testing.T) {
 		}
 	}
 }
+
+func TestADrainGoesWithItsTarget(t *testing.T) {
+	local, near, _ := threeRegions()
+	w := newWorld(1, []Class{chatClass(800 * ms)}, local, near)
+	w.router.Drain("local", true, w.now())
+	for _, targets := range [][]Target{{near.Target}, {local.Target, near.Target}} {
+		old := w.router
+		w.router = w.ledger.Bind(Policy{LocalRegion: "local", Targets: targets, Classes: w.classes})
+		old.Close()
+	}
+	wantPath(t, w.ask(), "local")
+}

@@ -11,7 +11,7 @@ func (r *Race) policyGate(s *standing, home *option) code {
 	if restriction := r.restriction(s, home); restriction != pass {
 		return restriction
 	}
-	if r.router.ledger.drained[s.Name] {
+	if *s.drained {
 		return codeDrained
 	}
 	return pass
@@ -99,20 +99,16 @@ func (r *Router) Home(request Request) string {
 }
 
 // Drain stops or resumes new attempts at the target of this name, in every
-// router of the ledger, present and future. Running attempts and probes go on.
+// router of the ledger, for as long as one has such a target. Running attempts and probes go on.
 func (r *Router) Drain(target string, drained bool, now time.Time) {
 	r.lock()
 	defer r.unlock()
-	l := r.ledger
-	if l.drained[target] == drained {
+	l, site := r.ledger, r.sites[target]
+	if site == nil || *site.drained == drained {
 		return
 	}
 	decision := Decision{At: now, Target: target, Kind: "undrained", Reason: "an operator ended its drain"}
-	if delete(l.drained, target); drained {
-		if l.drained == nil {
-			l.drained = make(map[string]bool)
-		}
-		l.drained[target] = true
+	if *site.drained = drained; drained {
 		decision.Kind, decision.Gate, decision.Reason = "drained", GatePolicy, "an operator drained it"
 	}
 	l.outbox = append(l.outbox, decision)

@@ -111,7 +111,7 @@ func (r *Race) noteLeader(s seat, standings []standing, now time.Time) {
 	}
 	from, moved := f.leader, f.leaderRank != s.rank
 	if old := s.router.sites[from]; old != nil && !moved {
-		moved = s.router.ledger.drained[from] || slices.ContainsFunc(old.options, func(o *option) bool {
+		moved = *old.drained || slices.ContainsFunc(old.options, func(o *option) bool {
 			return o.route == s.route && o.lanes[s.class.index].excluded
 		})
 	}

@@ -19,8 +19,8 @@ type Ledger struct {
 	waiters []*Race
 	// tickets numbers the waiters, and offers the slots that were offered to them.
 	tickets, offers uint64
-	// drained holds names, so that a drain outlasts a change of address.
-	drained map[string]bool
+	// drains go by name, so that one outlasts a change of address.
+	drains shelf[string, bool]
 	// outbox and cooldowns hold news until the lock is released.
 	outbox    []Decision
 	cooldowns []Cooldown

@@ -97,7 +97,7 @@ func TestPolicyIsNeverViolated(t *testing.T) {
 				"requirement":  c.Requirements != nil && s.Labels["residency"] != "eu",
 				"same region":  c.SameRegion && s.Region != "local",
 				"no failover":  c.NoFailover && len(c.jobs) > 0 && c.jobs[0].server != s,
-				"drain":        w.ledger.drained[s.Name],
+				"drain":        *w.router.sites[s.Name].drained,
 				"state":        c.Only != nil && !slices.Contains(c.Only, s.Name),
 				"credential":   s.Passthrough && (c.Credential == 0 || c.Background),
 				"max attempts": len(c.jobs) >= 3,

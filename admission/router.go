@@ -52,7 +52,8 @@ func (c *class) headline() *Objective {
 // site is a target under this policy.
 type site struct {
 	*Target
-	node *node
+	node    *node
+	drained *bool
 	// region is the target's own, or else the local one.
 	region string
 	remote bool
@@ -82,12 +83,13 @@ func (l *Ledger) Bind(policy Policy) *Router {
 		target := &policy.Targets[i]
 		region := cmp.Or(target.Region, policy.LocalRegion)
 		r.sites[target.Name] = &site{
-			Target: target,
-			node:   l.nodes.hold(r, nodeKey{target.Name, target.Address}),
-			region: region,
-			remote: policy.LocalRegion != "" && region != policy.LocalRegion,
-			weight: float64(max(target.Weight, 1)),
-			seed:   xxhash.Sum64String(target.Name),
+			Target:  target,
+			node:    l.nodes.hold(r, nodeKey{target.Name, target.Address}),
+			drained: l.drains.hold(r, target.Name),
+			region:  region,
+			remote:  policy.LocalRegion != "" && region != policy.LocalRegion,
+			weight:  float64(max(target.Weight, 1)),
+			seed:    xxhash.Sum64String(target.Name),
 		}
 	}
 	for _, target := range policy.Targets {

@@ -17,6 +17,18 @@ import (
 // Secret is a configured value that may come from {env.X} and {file.X}.
 type Secret struct{ pieces []*piece }
 
+// Source is the same for secrets that will always have the same value. It is as secret as they are.
+func (s *Secret) Source() (source []string) {
+	for _, p := range s.pieces {
+		if p.file != "" {
+			source = append(source, "file", p.file)
+		} else {
+			source = append(source, "text", *p.lastGood.Load())
+		}
+	}
+	return source
+}
+
 // piece is one stretch of a secret. Without a file, it never changes.
 type piece struct {
 	file     string

@@ -38,13 +38,6 @@ type Stage struct {
 	client   *http.Client
 }
 
-// StartStage puts the plugin in front of three healthy regions, for a caller
-// who sends traffic and sets faults itself. The caller must Close the stage.
-func StartStage(ctx context.Context, s Settings, listen string) (*Stage, error) {
-	load := workload{rate: s.Rate, outputTokens: standardTokens}
-	return startStage(ctx, s, Plugin, listen, Incident{}, regionOptions(s, load, Incident{}, nil))
-}
-
 func startStage(ctx context.Context, s Settings, proxy Proxy, listen string, incident Incident, regions []sim.Options) (_ *Stage, err error) {
 	stage := &Stage{
 		settings: s,

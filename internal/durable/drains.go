@@ -39,7 +39,7 @@ func (s *State) Drain(ctx context.Context, user User, target string, drained boo
 	}
 	d.unsaved[target] = drained
 	d.mu.Unlock()
-	d.apply(user)
+	d.apply(user, true)
 	s.readDrains(ctx)
 	return s.Err()
 }
@@ -63,7 +63,7 @@ func (s *State) followDrains(ctx context.Context, current func(*State) (User, bo
 			s.readDrains(ctx)
 		}
 		if user, ok := current(s); ok {
-			s.drains.apply(user)
+			s.drains.apply(user, true)
 		}
 	}
 }
@@ -108,14 +108,16 @@ func (s *State) saveAndList(ctx context.Context, changes map[string]bool) ([]str
 }
 
 // apply leaves alone a target of which nothing is known yet.
-func (d *drains) apply(user User) {
+func (d *drains) apply(user User, mayEnd bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name := range user.Config.Endpoints {
-		if drained, changed := d.unsaved[name]; changed {
+		drained, changed := d.unsaved[name]
+		if !changed {
+			drained = slices.Contains(d.stored, name)
+		}
+		if drained || mayEnd && (changed || d.read) {
 			user.Router.Drain(name, drained, time.Now())
-		} else if d.read {
-			user.Router.Drain(name, slices.Contains(d.stored, name), time.Now())
 		}
 	}
 }

@@ -54,7 +54,7 @@ type User struct {
 func Acquire(settings config.Store, log *zap.Logger) (*State, error) {
 	identity := fmt.Appendf(nil, "%q %q %q %q", settings.File, settings.RedisURL, settings.RedisCA, settings.RedisPrefix)
 	if settings.RedisPassword != nil {
-		identity = append(identity, settings.RedisPassword.Value()...)
+		identity = fmt.Appendf(identity, "%q", settings.RedisPassword.Source())
 	}
 	key := sha256.Sum256(identity)
 	value, _, err := states.LoadOrNew(key, func() (caddy.Destructor, error) {
@@ -103,7 +103,8 @@ func (s *State) Start(starting User, current func(*State) (User, bool)) {
 			}, s.log))
 		}
 	})
-	s.drains.apply(starting)
+	// It may yet be rejected, so it must not end a drain.
+	s.drains.apply(starting, false)
 }
 
 // Cooldown tells the other instances, if there are any.

@@ -113,7 +113,7 @@ func TestQuotedTextStaysOneToken(t *testing.T) {
 		} else if unsafe {
 			return
 		}
-		rendered := Config{Site: "respond " + token + " 200"}.render(address{port: 81})
+		rendered := Config{Site: "respond " + token + " 200"}.render(address{port: 81}, address{})
 		blocks, err := caddyfile.Parse("Caddyfile", []byte(rendered))
 		if err != nil {
 			t.Fatal(err)

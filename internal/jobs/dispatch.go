@@ -161,7 +161,7 @@ func (d *dispatcher) survey() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.queues, d.bytes = queues, survey.Bytes
-	maps.DeleteFunc(d.rests, func(_ string, r rest) bool { return now.Sub(r.until) > longestRest })
+	maps.DeleteFunc(d.rests, func(_ string, r rest) bool { return now.Sub(r.until) > restsPerWait*longestRest })
 	return nil
 }
 

@@ -62,11 +62,11 @@ func TestFindingNoRoomCostsNoTryAndBacksOff(t *testing.T) {
 		crowded := &setting{workers: 1, run: func(context.Context) Result { return Result{Verdict: NoRoom} }}
 		current.Store(crowded)
 		id := r.submit("m", 0)
-		const shortage = 3 * time.Minute
+		const shortage = 15 * time.Minute
 		time.Sleep(shortage)
 		r.want(r.state(id), "queued 0")
-		if runs := int(crowded.runs.Load()); runs <= maxTries || runs > int(shortage/time.Second) {
-			r.Errorf("the job was offered %d times, want more than its %d tries, and at most once a second", runs, maxTries)
+		if runs := int(crowded.runs.Load()); runs <= maxTries || runs > int(shortage/longestRest)/2 {
+			r.Errorf("the job was offered %d times, want more than its %d tries, and at most once in 10 s", runs, maxTries)
 		}
 		current.Store(lasting(0, 1, "done"))
 		time.Sleep(time.Minute)

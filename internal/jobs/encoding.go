@@ -24,6 +24,7 @@ type storedTerms struct {
 	Priority     int                 `json:"priority,omitempty"`
 	Requirements []storedRequirement `json:"require,omitempty"`
 	SameRegion   bool                `json:"same_region,omitempty"`
+	OptedIn      bool                `json:"opted_in,omitempty"`
 	NoFailover   bool                `json:"no_failover,omitempty"`
 	Only         []string            `json:"only,omitzero"` // empty allows no target; absent allows all
 }
@@ -44,7 +45,7 @@ type storedRequest struct {
 func encodeTerms(t Terms) string {
 	stored := storedTerms{
 		Route: t.Route, Tenant: t.Tenant, Class: t.Class, Model: t.Model, Path: t.Path, Priority: t.Priority,
-		SameRegion: t.SameRegion, NoFailover: t.NoFailover, Only: t.Only,
+		SameRegion: t.SameRegion, OptedIn: t.OptedIn, NoFailover: t.NoFailover, Only: t.Only,
 	}
 	for _, r := range t.Requirements {
 		stored.Requirements = append(stored.Requirements, storedRequirement{Key: r.Key, Values: r.Values})
@@ -60,7 +61,7 @@ func decodeTerms(queue string) (Terms, error) {
 	}
 	t := Terms{
 		Route: s.Route, Tenant: s.Tenant, Class: s.Class, Model: s.Model, Path: s.Path, Priority: s.Priority,
-		SameRegion: s.SameRegion, NoFailover: s.NoFailover, Only: s.Only,
+		SameRegion: s.SameRegion, OptedIn: s.OptedIn, NoFailover: s.NoFailover, Only: s.Only,
 	}
 	for _, r := range s.Requirements {
 		t.Requirements = append(t.Requirements, admission.Requirement{Key: r.Key, Values: r.Values})

@@ -27,6 +27,8 @@ type Terms struct {
 	Priority               int
 	Requirements           []admission.Requirement
 	SameRegion, NoFailover bool
+	// OptedIn says that the caller allowed other regions, which a class may come to ask for.
+	OptedIn bool
 	// Only, when not nil, names the targets that may serve the job.
 	Only []string
 }

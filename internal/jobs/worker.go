@@ -26,6 +26,8 @@ const (
 
 	firstRest   = 50 * time.Millisecond
 	longestRest = 5 * time.Second
+	// restsPerWait makes a job wait longer than its queue, in case it alone does not fit.
+	restsPerWait = 4
 )
 
 // rest keeps a queue from being claimed when Run finds no room though HasRoom
@@ -110,8 +112,7 @@ func (s *Service) try(ctx context.Context, runner Runner, claim store.Claim) sto
 	case ctx.Err() != nil:
 		return store.Outcome{Status: store.Queued, Uncounted: true}
 	case result.Verdict == NoRoom:
-		// It waits longer than its queue, in case it alone does not fit.
-		wait := max(4*s.restQueue(job.Queue), result.RetryAfter)
+		wait := max(restsPerWait*s.restQueue(job.Queue), result.RetryAfter)
 		return store.Outcome{Status: store.Queued, Uncounted: true, NotBefore: time.Now().Add(wait)}
 	case result.Verdict == Done || job.Tries >= maxTries:
 		outcome.Status = store.Failed

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -13,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
@@ -32,8 +34,10 @@ type attempt struct {
 
 	// selected says that reverse_proxy asked for an upstream, and won that the client gets this response.
 	selected, won bool
-	answer        *upstream.Answer
-	failure       *upstream.Failure
+	// lesser says that it asks for another model than the client did.
+	lesser  bool
+	answer  *upstream.Answer
+	failure *upstream.Failure
 	// heldBytes is what its answer has taken of the memory budget.
 	heldBytes int64
 	// err and panicked are how the next handler ended.
@@ -54,7 +58,7 @@ func attemptOf(r *http.Request) *attempt {
 // newAttempt gives the attempt a request, variables and a writer of its own, since attempts run at once.
 func (c *call) newAttempt(ctx context.Context, step admission.Step) *attempt {
 	a := &attempt{call: c, ticket: step.Attempt, client: c.Clients[step.Attempt.Target()], kind: c.kindOf(step), startedAt: time.Now()}
-	a.replacer, a.writer.attempt = a.newReplacer(), a
+	a.replacer, a.writer.attempt, a.lesser = a.newReplacer(), a, slices.Contains(c.record.Degraded, string(degrade.Model))
 	ctx, a.cancel = context.WithCancel(context.WithValue(ctx, attemptKey{}, a))
 
 	r := c.original.Clone(ctx)

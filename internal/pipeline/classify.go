@@ -95,7 +95,7 @@ func (c *call) applyTenant() *wire.Problem {
 // applyFailoverHeader lets a client narrow its class's rule, or opt in where
 // the class offers that. Of several values, the narrowest holds.
 func (c *call) applyFailoverHeader() *wire.Problem {
-	terms, optedIn := &c.terms, false
+	terms := &c.terms
 	for _, line := range c.original.Header["X-Failover"] {
 		for value := range strings.SplitSeq(line, ",") {
 			switch strings.ToLower(strings.TrimSpace(value)) {
@@ -105,14 +105,16 @@ func (c *call) applyFailoverHeader() *wire.Problem {
 			case "same-region":
 				terms.SameRegion = true
 			case "cross-region-allowed":
-				optedIn = true
+				c.optedIn = true
 			default:
 				return wire.NewProblem(http.StatusBadRequest, "invalid_header", "X-Failover must be none, same-region or cross-region-allowed.")
 			}
 		}
 	}
-	if rule := c.rules.CrossRegion; rule == config.CrossRegionDeny || rule == config.CrossRegionOptIn && !optedIn {
-		terms.SameRegion = true
-	}
+	terms.SameRegion = terms.SameRegion || staysInRegion(c.rules.CrossRegion, c.optedIn)
 	return nil
+}
+
+func staysInRegion(rule config.CrossRegion, optedIn bool) bool {
+	return rule == config.CrossRegionDeny || rule == config.CrossRegionOptIn && !optedIn
 }

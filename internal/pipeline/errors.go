@@ -28,11 +28,21 @@ var usefulness = []wire.Cause{
 	wire.Refused, wire.OutOfCredit, wire.NotServed, wire.TimedOut, wire.BadKey, wire.BadResponse, wire.Cut, wire.Unreachable,
 }
 
+// blamesRequest reports a failure that lies in the request, at least for that target.
+func (a *attempt) blamesRequest() bool {
+	return slices.Index(usefulness, a.failure.Cause) <= slices.Index(usefulness, wire.TooLarge)
+}
+
+// failed leaves out what our side gave up, and a lesser model's objections to a request that was not written for it.
+func (a *attempt) failed() bool {
+	return a.failure != nil && !a.failure.Cancelled && (!a.lesser || !a.blamesRequest())
+}
+
 // mostTelling returns the attempt whose failure is most useful to the client, or nil.
 func (c *call) mostTelling() *attempt {
 	var best *attempt
 	for _, a := range c.attempts {
-		if f := a.failure; f != nil && !f.Cancelled && (best == nil || slices.Index(usefulness, f.Cause) < slices.Index(usefulness, best.failure.Cause)) {
+		if a.failed() && (best == nil || slices.Index(usefulness, a.failure.Cause) < slices.Index(usefulness, best.failure.Cause)) {
 			best = a
 		}
 	}
@@ -40,11 +50,15 @@ func (c *call) mostTelling() *attempt {
 }
 
 // requestIsAtFault reports an exhausted race that no lesser service or later try would mend.
+// One target's objection is not enough while another, which might have none, is out.
 func (c *call) requestIsAtFault(last admission.Step) bool {
-	if best := c.mostTelling(); best != nil {
-		return slices.Index(usefulness, best.failure.Cause) <= slices.Index(usefulness, wire.TooLarge)
+	switch last.Shortage {
+	case admission.UnknownModel, admission.UnsupportedAPI, admission.PromptTooLong, admission.Forbidden:
+		return true
+	case admission.AllFull, admission.AllCooling, admission.AllDrained, admission.NoneAdmitted:
+		return false
 	}
-	return slices.Contains([]admission.Shortage{admission.UnknownModel, admission.UnsupportedAPI, admission.PromptTooLong, admission.Forbidden}, last.Shortage)
+	return c.mostTelling() != nil && !slices.ContainsFunc(c.attempts, func(a *attempt) bool { return a.failed() && !a.blamesRequest() })
 }
 
 // conclude ends a call whose last race is over.

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
@@ -36,7 +37,8 @@ func (c *call) readJobWishes() (repeated bool, problem *wire.Problem) {
 	if c.wantsJob, wait = readPrefer(c.original.Header["Prefer"]); !c.wantsJob {
 		return false, nil
 	}
-	if c.canQueue() {
+	keyless := c.terms
+	if keyless.Credential = 0; c.Router.Home(keyless) != "" {
 		c.terms.WaitUntil = c.terms.Received.Add(wait)
 	}
 	key := c.idempotencyKey()
@@ -83,20 +85,38 @@ func (c *call) fingerprint() [sha256.Size]byte {
 
 // canQueue is false when only the caller's own key, which is never stored, could run the job.
 func (c *call) canQueue() bool {
-	keyless := c.terms
-	keyless.Credential = 0
-	return c.wantsJob && c.Router.Home(keyless) != ""
+	return c.wantsJob && c.Router.Home(c.jobTerms()) != ""
+}
+
+// jobTerms leaves out the targets whose window the prompt cannot fit. Jobs with
+// equal terms share a queue, in which one that needs more would hold up the rest.
+func (c *call) jobTerms() admission.Request {
+	terms := c.confinedTerms()
+	terms.Credential, terms.PromptTokens = 0, c.request.PromptTokens
+	targets := c.Router.Explain(terms, time.Now()).Targets
+	tooSmall := func(a admission.Assessment) bool { return a.Verdicts[0].Code == "context_window" }
+	if slices.ContainsFunc(targets, tooSmall) {
+		allowed := terms.Only
+		terms.Only = []string{}
+		for _, target := range targets {
+			if !tooSmall(target) && (allowed == nil || slices.Contains(allowed, target.Target)) {
+				terms.Only = append(terms.Only, target.Target)
+			}
+		}
+	}
+	return terms
 }
 
 // queue stores the request as the caller sent it, uncapped and untrimmed, and answers 202.
 func (c *call) queue(deadline time.Duration) *wire.Problem {
-	terms := &c.terms
+	terms := c.jobTerms()
 	ctx, cancel := context.WithTimeout(c.original.Context(), jobStoreTime)
 	defer cancel()
 	return c.accept(c.Jobs.Submit(ctx, jobs.Submission{
 		Terms: jobs.Terms{
 			Route: c.Name, Tenant: c.record.Tenant, Class: terms.Class, Model: terms.Model, Path: wire.Prefix + c.request.API.Path,
-			Priority: c.rules.Admission.Priority, Requirements: terms.Requirements, SameRegion: terms.SameRegion, NoFailover: terms.NoFailover, Only: terms.Only,
+			Priority: c.rules.Admission.Priority, Requirements: terms.Requirements, SameRegion: terms.SameRegion, OptedIn: c.optedIn,
+			NoFailover: terms.NoFailover, Only: terms.Only,
 		},
 		Owner: c.jobOwner(), IdempotencyKey: c.idempotencyKey(), Fingerprint: c.fingerprint(),
 		Host: c.original.Host, Query: c.query(c.original), Header: forwardedOf(c.original.Header, nil),

@@ -166,3 +166,43 @@ func TestAJobIsRetriedButARejectedOneIsNot(t *testing.T) {
 	a.set(answers(http.StatusBadRequest, errorBody("invalid", "no")))
 	p.awaitJob(job, "failed").holds("response.status_code", "400").holds("response.body.error.code", "invalid")
 }
+
+func TestAJobIsNotMatchedAgainByWhatWasNotStored(t *testing.T) {
+	us := newTarget(t, answersInKind("us"))
+	p := startSite(t, "@private not header X-Public 1\nllm_proxy {\nrequire @private residency eu\n}",
+		noProbes+us.block("us")+newTarget(t, resets).block("eu", "label residency eu", "model other")+asyncClass)
+	p.drain(http.MethodPost, "us")
+	job := p.chat("Prefer", "respond-async", "X-Public", "1").queued()
+	p.drain(http.MethodDelete, "us")
+	p.awaitJob(job, "completed")
+}
+
+func TestOnlyAJobThatOptedInGoesAbroadOnceItsClassAsks(t *testing.T) {
+	home, abroad := newTarget(t, answersInKind("home")), newTarget(t, answersInKind("abroad"))
+	targets := "local_region us\n" + home.block("home") + abroad.block("abroad", "region eu")
+	p := startProxy(t, targets, asyncClass)
+	p.drain(http.MethodPost, "home")
+	p.drain(http.MethodPost, "abroad")
+	silent, optedIn := p.chat(async...).queued(), p.chat("Prefer", "respond-async", "X-Failover", "cross-region-allowed").queued()
+	p.reload("llm_proxy", targets, classBlock("default", "total p95 30s", "cross_region opt_in"))
+	p.drain(http.MethodDelete, "abroad")
+	p.awaitJob(optedIn, "completed")
+	p.drain(http.MethodDelete, "home")
+	p.awaitJob(silent, "completed").holds("response.body.choices.0.message.content", "home")
+}
+
+func TestLongJobsDoNotHoldUpThoseThatFitElsewhere(t *testing.T) {
+	a, b := newTarget(t, answersInKind("a")), newTarget(t, answersInKind("b"))
+	p := startProxy(t, a.block("a", "model m {\ncontext_window 100\n}"), b.block("b", "tier 1"), asyncClass)
+	p.drain(http.MethodPost, "a")
+	p.drain(http.MethodPost, "b")
+	var long string
+	for range 12 {
+		long = p.post(chatPath, longChat(), async...).queued()
+	}
+	short := p.chat(async...).queued()
+	p.drain(http.MethodDelete, "a")
+	p.awaitJob(short, "completed")
+	p.drain(http.MethodDelete, "b")
+	p.awaitJob(long, "completed")
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -90,7 +91,7 @@ func (c *call) serveLesser(ctx context.Context, race *admission.Race, step degra
 	case degrade.Objective:
 		race.Relax(step.Objectives)
 	case degrade.Model:
-		terms := c.terms
+		terms := c.confinedTerms()
 		var applies bool
 		if terms.Model, applies = step.Swap(terms.API, terms.Model); !applies || c.request.API.Auxiliary || !c.mayUse(terms.Model) {
 			return false
@@ -106,6 +107,23 @@ func (c *call) serveLesser(ctx context.Context, race *admission.Race, step degra
 	}
 	c.record.Degraded = c.shrinkSteps
 	return false
+}
+
+// confinedTerms names the targets that a rule relative to the request's own first
+// choice allows. A race for another model, or with no key, would have another first choice.
+func (c *call) confinedTerms() admission.Request {
+	terms := c.terms
+	if !terms.NoFailover && (!terms.SameRegion || c.Config.Policy.LocalRegion != "") {
+		return terms
+	}
+	origin := c.Clients[c.Router.Home(terms)]
+	if len(c.attempts) > 0 {
+		origin = c.attempts[0].client
+	}
+	terms.Only = c.targetsThat(func(other *upstream.Client) bool {
+		return other == origin || origin != nil && !terms.NoFailover && other.Region == origin.Region
+	})
+	return terms
 }
 
 // serveItself tries a step in which the proxy answers.

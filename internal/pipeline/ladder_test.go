@@ -144,3 +144,28 @@ func (p *proxy) record(of reply) (record reply) {
 	})
 	return record
 }
+
+func TestAnotherModelIsSoughtOnlyWhereTheRequestMayGo(t *testing.T) {
+	us, eu, near := newTarget(t, isDown), newTarget(t, streams(wholeStream("eu"))), newTarget(t, streams(wholeStream("near")))
+	p := startProxy(t, us.block("us", "region us"), eu.block("eu", "region eu", "model small"), near.block("near", "region us", "tier 1", "model small"),
+		classBlock("default", "ttft p95 9s", ladder("model m small", "reject")))
+	p.chat("X-Failover", "same-region").has("LLM-Target", "near")
+	p.chat("X-Failover", "none").fails(http.StatusServiceUnavailable, "service_degraded")
+	wantRequests(t, eu, 0)
+	p.chat().has("LLM-Target", "eu")
+}
+
+func TestOneTargetsObjectionDoesNotEndTheLadder(t *testing.T) {
+	objects := answers(http.StatusBadRequest, errorBody("invalid", "no images"))
+	t.Run("a lesser model's", func(t *testing.T) {
+		p := startProxy(t, newTarget(t, isDown).block("a"), newTarget(t, objects).block("b", "model small"),
+			classBlock("default", "ttft p95 9s", ladder("model m small", "reply busy")))
+		p.chat().has("LLM-Degraded", "reply")
+	})
+	t.Run("a small window's, while a larger one is down", func(t *testing.T) {
+		small := newTarget(t, answers(http.StatusBadRequest, errorBody("context_length_exceeded", "too long")))
+		p := startProxy(t, small.block("a", "model m {\ncontext_window 1000\n}"), newTarget(t, isDown).block("b", "tier 1", "model m {\ncontext_window 9000\n}"),
+			classBlock("default", "ttft p95 9s", ladder("reply busy")))
+		p.chat().has("LLM-Degraded", "reply")
+	})
+}

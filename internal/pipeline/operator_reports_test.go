@@ -173,6 +173,15 @@ func TestExplainFollowsTenantClassAndSiteAndSendsNothing(t *testing.T) {
 	p.status().holds("targets.#.[in_flight,connections.open]", "[[0,0],[0,0]]")
 }
 
+func TestExplainTakesTheSiteThatARequestWouldReach(t *testing.T) {
+	a := newTarget(t, streams(wholeStream("a")))
+	p := startProxy(t, a.block("a"))
+	site := "llm_proxy\n" + p.anotherSite("night.test", "llm_proxy {\nclassify batch\n}")
+	p.reload(site, a.block("a"), classBlock("batch", "total p95 1m"))
+	p.ask(http.MethodPost, "/llm_failover/explain?host=night.test", streamBody).holds("class", "batch")
+	p.ask(http.MethodPost, "/llm_failover/explain?host=day.test", streamBody).holds("class", "default")
+}
+
 const faultPath = "/llm_failover/targets/a/fault"
 
 func TestAnInjectedFaultFailsOverAndShowsUntilItIsCleared(t *testing.T) {

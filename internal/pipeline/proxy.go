@@ -96,6 +96,8 @@ type call struct {
 	payload payload
 	rules   config.ClassRules
 	terms   admission.Request
+	// optedIn says that the caller allows other regions.
+	optedIn bool
 
 	contest
 	reduction

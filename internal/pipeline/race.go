@@ -41,13 +41,13 @@ func (c *call) begin(terms admission.Request) *admission.Race {
 }
 
 func (c *call) wake() {
-	if watch := c.watcher.Swap(nil); watch != nil {
-		c.running.Go(*watch)
-		return
-	}
+	// In this order, a watcher that is being set is either found here or finds the signal.
 	select {
 	case c.wakeups <- struct{}{}:
 	default:
+	}
+	if watch := c.watcher.Swap(nil); watch != nil {
+		c.running.Go(*watch)
 	}
 }
 
@@ -64,7 +64,7 @@ func (c *call) run(ctx context.Context, race *admission.Race) admission.Step {
 				c.winner = a
 			}
 		}
-		if last.Action != admission.Won || !c.reopen(ctx, race) {
+		if !c.reopen(ctx, race, last) {
 			return last
 		}
 	}

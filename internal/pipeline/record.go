@@ -80,7 +80,7 @@ func (c *call) outcome() telemetry.Outcome {
 		return telemetry.Cut
 	case status == 0, status == http.StatusTooManyRequests, status >= http.StatusInternalServerError:
 		return telemetry.Failed
-	case w == nil && len(c.attempts) > 0 && !c.requestIsAtFault(admission.Step{}):
+	case w == nil && c.mostTelling() != nil && !c.mostTelling().blamesRequest():
 		return telemetry.Failed // a provider's 402, 403 or 404
 	}
 	return telemetry.Refused

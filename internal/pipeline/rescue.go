@@ -3,11 +3,11 @@ package pipeline
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -18,32 +18,21 @@ type rescue struct {
 }
 
 // reopen lets the race go on if its winner broke off and the class has a way to mend that.
-func (c *call) reopen(ctx context.Context, race *admission.Race) bool {
+func (c *call) reopen(ctx context.Context, race *admission.Race, last admission.Step) bool {
 	var only []string
 	switch w := c.winner; {
 	case w == nil:
-		// Its answer was held back, so the client has seen nothing.
+		// If there was one, its answer was held back and the client has seen nothing.
 	case w.answer != nil && w.answer.Withheld != nil && w.panicked == nil:
-		c.broken, c.winner, only = w, nil, c.resumers()
+		c.broken, c.winner, only = w, nil, c.targetsThat(func(client *upstream.Client) bool { return client.Resume != "" })
 	default:
 		return false
 	}
-	if ctx.Err() != nil {
+	if last.Action != admission.Won || ctx.Err() != nil {
 		return false
 	}
 	race.Reopen(only, time.Now())
 	return true
-}
-
-// resumers lists the targets that can continue an answer and that the request is not bound away from.
-func (c *call) resumers() []string {
-	names := []string{}
-	for name, client := range c.Clients {
-		if client.Resume != "" && (c.terms.Only == nil || slices.Contains(c.terms.Only, name)) {
-			names = append(names, name)
-		}
-	}
-	return names
 }
 
 // transcript is what an attempt continues, or records for a later one. It is nil when none will.

@@ -80,3 +80,12 @@ func TestWhatCannotBeContinuedEndsInTheOriginalError(t *testing.T) {
 		})
 	}
 }
+
+func TestAHeldRefusalOnContentIsNotAskedOfAnotherTarget(t *testing.T) {
+	a, b := newTarget(t, streams(delta("a")+"data: "+errorBody("content_filter", "refused")+"\n\n")), newTarget(t, streams(wholeStream("b")))
+	p := startProxy(t, a.block("a"), b.block("b", "tier 1"), classBlock("default", "midstream hold"))
+	if _, last := lastEvent(p.chat().from("a", 1).body); last.Get("error.code").Str != "content_filter" {
+		t.Errorf("the stream ends with %s", last.Raw)
+	}
+	wantRequests(t, b, 0)
+}

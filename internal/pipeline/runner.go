@@ -43,11 +43,17 @@ func (g *Gateway) classOf(job jobs.Terms) string {
 	return job.Class
 }
 
-// restrict adds what a job was accepted under to what its class demands today.
-func (g *Gateway) restrict(terms *admission.Request, job jobs.Terms) {
+// restrict adds what a job was accepted under to what its class and handler demand today.
+// Rules with matchers are not run again: what they read of the request is not stored.
+func (p *Proxy) restrict(terms *admission.Request, job jobs.Terms) {
 	terms.Background, terms.NoFailover, terms.Only = true, job.NoFailover, job.Only
-	terms.SameRegion = job.SameRegion || g.Config.Classes[terms.Class].CrossRegion == config.CrossRegionDeny
+	terms.SameRegion = job.SameRegion || staysInRegion(p.Config.Classes[terms.Class].CrossRegion, job.OptedIn)
 	terms.Requirements = append(terms.Requirements, job.Requirements...)
+	for _, rule := range p.Require {
+		if len(rule.Match) == 0 {
+			terms.Requirements = append(terms.Requirements, rule.Requirement)
+		}
+	}
 }
 
 // HasRoom implements jobs.Runner.
@@ -60,12 +66,7 @@ func (g *Gateway) HasRoom(job jobs.Terms) bool {
 	if api := p.apiAt(job.Path); api != nil {
 		terms.API, terms.Untimed = api.Name, api.Auxiliary
 	}
-	g.restrict(&terms, job)
-	for _, rule := range p.Require {
-		if len(rule.Match) == 0 {
-			terms.Requirements = append(terms.Requirements, rule.Requirement)
-		}
-	}
+	p.restrict(&terms, job)
 	if tenant := g.Config.Tenants[job.Tenant]; tenant != nil {
 		terms.Requirements = append(terms.Requirements, tenant.Requirements...)
 	}
@@ -140,9 +141,6 @@ func (c *call) admitJob(job jobs.Terms) *wire.Problem {
 	}
 	c.setClass(c.classOf(job))
 	c.restrict(&c.terms, job)
-	if err := c.applyRequireRules(); err != nil {
-		return wire.NewProblem(http.StatusForbidden, "no_permitted_target", "A require rule could not be applied to this job.")
-	}
 	return c.applyTenant()
 }
 

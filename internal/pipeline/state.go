@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/store"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -54,15 +55,25 @@ func (c *call) bindToState() *wire.Problem {
 		}
 	}
 	group := c.Clients[holder].StateGroup
-	for name, client := range c.Clients {
-		if name == holder || group != "" && client.StateGroup == group {
-			c.terms.Only = append(c.terms.Only, name)
-		}
-	}
-	if slices.Sort(c.terms.Only); c.terms.Model == "" {
+	c.terms.Only = c.targetsThat(func(client *upstream.Client) bool {
+		return client.Name == holder || group != "" && client.StateGroup == group
+	})
+	if c.terms.Model == "" {
 		c.terms.Model = c.anyModelAt(holder)
 	}
 	return nil
+}
+
+// targetsThat narrows the targets to which the request is bound. The result is sorted, and never nil.
+func (c *call) targetsThat(qualify func(*upstream.Client) bool) []string {
+	names := []string{}
+	for name, client := range c.Clients {
+		if qualify(client) && (c.terms.Only == nil || slices.Contains(c.terms.Only, name)) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // findHolder returns the target that issued the state, or nothing if that is not known.

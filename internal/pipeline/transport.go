@@ -88,7 +88,8 @@ func (a *attempt) contend() (*http.Response, error) {
 			c.alarm.Stop()
 		}
 		if c.holdLimit() > 0 {
-			if broke := a.answer.Hold(); broke != nil {
+			// A refusal on content is relayed with what came before it, and not asked of another target.
+			if broke := a.answer.Hold(); broke != nil && broke.Cause != wire.Rejected {
 				return nil, broke
 			}
 		}
@@ -96,7 +97,7 @@ func (a *attempt) contend() (*http.Response, error) {
 		return a.answer.Response, nil
 	case f.Cancelled:
 		return nil, context.Canceled
-	case f.Cause == wire.Rejected && c.undecided.Load() == 1 && c.broken == nil:
+	case f.Cause == wire.Rejected && c.undecided.Load() == 1 && c.broken == nil && !a.lesser:
 		// Every target would refuse it. But one target's quirk must not end an attempt that is still running.
 		if a.won = a.ticket.Claim(time.Now()); !a.won {
 			return nil, context.Canceled
