@@ -19,7 +19,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
 )
 
-// DataQuery, added to the page's URL, asks for its data.
+// DataQuery is what the page adds to its URL to ask for its data.
 const DataQuery = "format=json"
 
 //go:embed assets demo

@@ -203,11 +203,21 @@ func (p *proxy) settle() {
 	})
 }
 
-// admin calls the admin API.
-func (p *proxy) admin(method, path, body string) reply {
+// ask calls the admin API. It repeats a call that a change of configuration has dropped: Caddy replaces its admin endpoint each time.
+func (p *proxy) ask(method, path, body string, header ...string) (got reply) {
 	p.t.Helper()
 	endpoint := &proxy{t: p.t, url: "http://" + p.running.AdminAddress(), client: &http.Client{Timeout: giveUp, Transport: &http.Transport{DisableKeepAlives: true}}}
-	return endpoint.do(method, path, strings.NewReader(body), "Content-Type", "application/json")
+	eventually(p.t, "the admin endpoint answers", func() bool {
+		response, err := endpoint.open(p.t.Context(), method, path, strings.NewReader(body), append(header, "Content-Type", "application/json")...)
+		if err != nil {
+			return false
+		}
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		got = reply{p.t, response.StatusCode, response.Header, string(text)}
+		return err == nil
+	})
+	return got
 }
 
 func (p *proxy) log() string {

@@ -36,7 +36,7 @@ func (p *proxy) awaitJob(path, status string, header ...string) (job reply) {
 
 func (p *proxy) drain(method, target string) {
 	p.t.Helper()
-	if got := p.admin(method, "/llm_failover/targets/"+target+"/drain", ""); got.status >= http.StatusMultipleChoices {
+	if got := p.ask(method, "/llm_failover/targets/"+target+"/drain", ""); got.status >= http.StatusMultipleChoices {
 		p.t.Fatalf("%s of a drain: %d %s", method, got.status, got.body)
 	}
 }
@@ -152,7 +152,7 @@ func TestAJobObeysBothItsOwnRestrictionsAndTodays(t *testing.T) {
 	p.awaitJob(kept, "completed", as("acme")...).holds("response.body.choices.0.message.content", "eu-gpu")
 	p.awaitJob(forbidden, "failed", as("acme")...).holds("response.body.error.code", "model_forbidden")
 	eventually(t, "the removed tenant's job fails", func() bool {
-		return gjson.Get(p.admin(http.MethodGet, "/llm_failover/status", "").body, "jobs.finished.failed").Int() == 2
+		return gjson.Get(p.status().body, "jobs.finished.failed").Int() == 2
 	})
 	wantRequests(t, targets["us-gpu"], 0)
 	wantRequests(t, targets["eu-cpu"], 0)

@@ -95,18 +95,18 @@ func TestAClassEntersAndLeavesDegradedServiceSlowly(t *testing.T) {
 	a := newTarget(t, streams(wholeStream("a")))
 	p := startProxy(t, a.block("a"), classBlock("default", "ttft p95 9s", "hysteresis {\ndwell 2s\nrecover 3\n}", ladder("cap_output 20", "reject")))
 	shortOf := func(requests int) {
-		p.admin(http.MethodPost, "/llm_failover/targets/a/drain", "")
+		p.ask(http.MethodPost, "/llm_failover/targets/a/drain", "")
 		for range requests {
 			p.chat().fails(http.StatusServiceUnavailable, "service_degraded")
 		}
-		p.admin(http.MethodDelete, "/llm_failover/targets/a/drain", "")
+		p.ask(http.MethodDelete, "/llm_failover/targets/a/drain", "")
 	}
 	shortOf(1)
 	p.chat().from("a", 1).has("LLM-Degraded", "")
 
 	shortOf(3)
 	p.chat().from("a", 1).has("LLM-Degraded", "cap_output")
-	p.admin(http.MethodGet, "/llm_failover/status", "").holds("degraded.#.class", `["default"]`)
+	p.status().holds("degraded.#.class", `["default"]`)
 	eventually(t, "service is normal again", func() bool { return p.chat().from("a", 1).header.Get("LLM-Degraded") == "" })
 	if log := p.log(); strings.Count(log, `"msg":"degraded"`) != 1 || strings.Count(log, `"msg":"restored"`) != 1 {
 		t.Error("the log does not show one entry and one exit")
@@ -139,7 +139,7 @@ func (p *proxy) hold(streams int) {
 func (p *proxy) record(of reply) (record reply) {
 	p.t.Helper()
 	eventually(p.t, "the request is recorded", func() bool {
-		record = p.admin(http.MethodGet, "/llm_failover/requests/"+of.header.Get("LLM-Request-Id"), "")
+		record = p.ask(http.MethodGet, "/llm_failover/requests/"+of.header.Get("LLM-Request-Id"), "")
 		return record.status == http.StatusOK
 	})
 	return record

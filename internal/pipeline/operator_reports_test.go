@@ -63,7 +63,7 @@ func TestADecisionReachesTheLogTheAdminAPIAndSubscribers(t *testing.T) {
 	a, b := newTarget(t, isDown), newTarget(t, streams(wholeStream("b")))
 	p := startProxy(t, a.block("a"), b.block("b", "tier 1"))
 	p.subscribe()
-	p.exclude("a")
+	p.excludeA()
 	p.chat().from("b", 1)
 	p.drain(http.MethodPost, "b")
 
@@ -236,7 +236,7 @@ func TestNoReportHoldsAPromptOrAKey(t *testing.T) {
 		outputs[fmt.Sprint("timeline ", i)] = p.record(got).body
 		p.logged("llm.request_id", got.header.Get("LLM-Request-Id"))
 		if i == 0 {
-			p.exclude("a", as("acme")...)
+			p.excludeA(as("acme")...)
 		}
 	}
 	p.event("llm_excluded")

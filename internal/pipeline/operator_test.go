@@ -29,23 +29,6 @@ func summary(target, field string) string {
 	return fmt.Sprintf(`targets.#(name==%q).%s`, target, field)
 }
 
-// ask repeats a call that a change of configuration has dropped: Caddy replaces its admin endpoint each time.
-func (p *proxy) ask(method, path, body string, header ...string) (got reply) {
-	p.t.Helper()
-	endpoint := &proxy{t: p.t, url: "http://" + p.running.AdminAddress(), client: &http.Client{Timeout: giveUp, Transport: &http.Transport{DisableKeepAlives: true}}}
-	eventually(p.t, "the admin endpoint answers", func() bool {
-		response, err := endpoint.open(p.t.Context(), method, path, strings.NewReader(body), append(header, "Content-Type", "application/json")...)
-		if err != nil {
-			return false
-		}
-		defer response.Body.Close()
-		text, err := io.ReadAll(response.Body)
-		got = reply{p.t, response.StatusCode, response.Header, string(text)}
-		return err == nil
-	})
-	return got
-}
-
 // change edits the configuration, and waits until the old one has stopped listening, after which it closes its idle connections.
 func (p *proxy) change(method, path, body string) {
 	p.t.Helper()
@@ -85,12 +68,12 @@ func (r reply) gives(status int) reply {
 	return r
 }
 
-// exclude sends requests until the first choice, which must be failing, is out.
-func (p *proxy) exclude(target string, header ...string) {
+// excludeA sends requests until target a, which must be the first choice and failing, is out.
+func (p *proxy) excludeA(header ...string) {
 	p.t.Helper()
-	eventually(p.t, target+" is excluded", func() bool {
+	eventually(p.t, "a is excluded", func() bool {
 		p.chat(header...)
-		return p.status().at(standing(target, "state")) == "excluded"
+		return p.status().at(standing("a", "state")) == "excluded"
 	})
 }
 
@@ -112,7 +95,7 @@ func TestWhatIsKnownAndUnderWayCarriesOverAReload(t *testing.T) {
 	app := a.block("a") + b.block("b", "tier 1") + c.block("c", "tier 2", "label pool spare") + "hysteresis {\ndwell 1h\n}\n" +
 		classBlock("batch", "total p95 30s", ladder("async 1h", "reject"))
 	p := startSite(t, site, noProbes+app+classBlock("default", "ttft p95 20s"))
-	p.exclude("a")
+	p.excludeA()
 	for range 10 {
 		p.record(p.chat().from("b", 1))
 	}
@@ -178,7 +161,7 @@ func TestASlotTakenBeforeAReloadIsFreedAfterIt(t *testing.T) {
 func TestARejectedConfigurationChangesNothing(t *testing.T) {
 	a, b, other := newTarget(t, isDown), newTarget(t, streams(wholeStream("b"))), newTarget(t, streams(wholeStream("other")))
 	p := startSite(t, "metrics /metrics\nllm_proxy", noProbes+a.block("a")+b.block("b", "tier 1")+"hysteresis {\ndwell 1h\n}\n"+classBlock("default", "ttft p95 20s"))
-	p.exclude("a")
+	p.excludeA()
 	running := p.ask(http.MethodGet, "/config/", "").body
 	moved := edited(t, running, "apps.llm_failover.targets.a.url", `"`+other.URL+`/v1"`)
 	moved = edited(t, moved, "apps.llm_failover.classes.default.ttft.p95", `"1ms"`)
@@ -232,7 +215,7 @@ func TestAMovedTargetStartsAfreshAndARemovedOneIsReleased(t *testing.T) {
 	old, removed, moved := counted(isDown), counted(streams(wholeStream("b"))), newTarget(t, streams(wholeStream("a")))
 	const longDwell = "hysteresis {\ndwell 1h\n}"
 	p := startProxy(t, old.block("a"), removed.block("b", "tier 1"), longDwell)
-	p.exclude("a")
+	p.excludeA()
 
 	// One of the removed target's connections is idle, and one is in use.
 	finish := make(chan struct{})

@@ -51,7 +51,7 @@ func TestAResponseStaysWithItsTargetAndTenant(t *testing.T) {
 	for range 6 {
 		p.do(http.MethodGet, responsesPath+"/resp_b", nil, as("acme")...).fails(http.StatusNotFound, "not_found").has("LLM-Attempts", "1")
 	}
-	p.admin(http.MethodGet, "/llm_failover/status", "").holds("lineups.0.targets.1.admitted", "true")
+	p.status().holds("lineups.0.targets.1.admitted", "true")
 	b.set(resets)
 	p.post(responsesPath, nextTurn("resp_b"), as("acme")...).fails(http.StatusBadGateway, "upstream_unreachable")
 	wantRequests(t, a, 0)
@@ -105,7 +105,7 @@ func TestPinsAndDrainsSurviveARestartAndPinsExpire(t *testing.T) {
 	})
 	p := startProxy(t, append(app, "pin_ttl 1s")...)
 	p.do(http.MethodGet, "/v1/models", nil)
-	p.admin(http.MethodGet, "/llm_failover/status", "").holds("targets.#.drained", "[true,false]")
+	p.status().holds("targets.#.drained", "[true,false]")
 	p.drain(http.MethodDelete, "a")
 	p.post(responsesPath, nextTurn("resp_b")).from("b", 1)
 	p.post(responsesPath, firstTurn).from("a", 1)

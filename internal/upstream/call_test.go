@@ -96,7 +96,7 @@ func TestTrace(t *testing.T) {
 	for _, reused := range []bool{false, true} {
 		call, before := callOf(t, wire.Chat, chatBody), time.Now()
 		call.Trace = new(Trace)
-		mustFail(t, client, call)
+		_ = mustFail(t, client, call)
 		if got := *call.Trace; got.Connected.Before(before) || got.Reused != reused || got.Status != http.StatusTooManyRequests {
 			t.Errorf("the trace is %+v, want a 429 with Reused %t", got, reused)
 		}
@@ -147,7 +147,7 @@ func TestBodyIsFreedOnceWhenSendFails(t *testing.T) {
 		var freed atomic.Int32
 		// The race detector sees any later read.
 		call.OnBodyFree = func() { freed.Add(1); clear(call.Request.Body()) }
-		mustFail(t, client, call)
+		_ = mustFail(t, client, call)
 		equal(t, name+": calls of OnBodyFree", freed.Load(), 1)
 	}
 }
