@@ -131,7 +131,7 @@ func (t *Target) send(ctx context.Context, client *upstream.Client, request *wir
 	var trace upstream.Trace
 	call := upstream.Call{
 		Request: request, Attempt: t.attempt(time.Now()), Header: http.Header{"User-Agent": {userAgent}},
-		StallTimeout: stallTimeout, Trace: &trace,
+		StallTimeout: stallTimeout, SendOnce: true, Trace: &trace,
 	}
 	s := sample{sent: time.Now()}
 	answer, failure := client.Send(ctx, call)

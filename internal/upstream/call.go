@@ -25,6 +25,8 @@ type Call struct {
 	Query string
 	// StallTimeout bounds the silence in a stream.
 	StallTimeout time.Duration
+	// SendOnce is for a caller that counts each request, and so replaces a closed connection itself.
+	SendOnce bool
 	// CallerKey is sent only to an endpoint with Passthrough, as its key.
 	CallerKey string
 	// Hold is how many bytes Answer.Hold may keep back.
@@ -122,7 +124,7 @@ func (x *exchange) newRequest() *http.Request {
 // That is no fault of the target: llama.cpp closes its own after each stream, unannounced.
 func (x *exchange) transmit(request *http.Request) (*http.Response, error) {
 	response, err := x.client.pool.transport.RoundTrip(request)
-	if err == nil || !x.reused || time.Since(x.connectedAt) > staleWithin || x.ctx.Err() != nil {
+	if err == nil || x.call.SendOnce || !x.reused || time.Since(x.connectedAt) > staleWithin || x.ctx.Err() != nil {
 		return response, err
 	}
 	if request = request.Clone(request.Context()); request.GetBody != nil {
