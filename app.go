@@ -62,7 +62,7 @@ func (*App) CaddyModule() caddy.ModuleInfo {
 
 // Provision checks the configuration. It sends and opens nothing, since `caddy validate` runs it too.
 func (a *App) Provision(ctx caddy.Context) error {
-	resolved, err := a.Resolve()
+	resolved, err := config.Resolve(&a.Options)
 	if err != nil {
 		return err
 	}

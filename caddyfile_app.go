@@ -30,10 +30,10 @@ func parseGlobalOption(d *caddyfile.Dispenser, existing any) (any, error) {
 	if err := parseApp(&options, s, place{lines: lines}.mark(s, ".")); err != nil {
 		return nil, err
 	}
-	if _, err := options.Outline(); err != nil {
+	if _, err := config.Outline(&options); err != nil {
 		return nil, lines.Locate(err)
 	}
-	options.Remember(lines)
+	config.Remember(&options, lines)
 
 	encoded, err := json.Marshal(options)
 	if err != nil {

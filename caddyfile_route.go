@@ -72,11 +72,11 @@ func (p *routeParser) parse(s statement, further ...blockOption) error {
 	if err := json.Unmarshal(app.Value, &appOptions); err != nil {
 		return err
 	}
-	outline, err := appOptions.Outline()
+	outline, err := config.Outline(&appOptions)
 	if err != nil {
 		return err
 	}
-	return lines.Locate(p.route.Check(outline))
+	return lines.Locate(config.CheckRoute(&p.route, outline))
 }
 
 const (

@@ -34,7 +34,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := h.Check(app.gateway.Config); err != nil {
+	if err := config.CheckRoute(&h.Route, app.gateway.Config); err != nil {
 		return err
 	}
 	server := serverOf(ctx)

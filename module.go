@@ -2,8 +2,8 @@
 // latency objective when a region or provider fails.
 //
 // The [App] holds targets and classes. The [Handler] races attempts through a
-// stock reverse_proxy that uses [Upstreams], [Selection] and [Transport]. The
-// Caddyfile directive llm_proxy sets up all four.
+// stock reverse_proxy whose dynamic upstreams, selection policy and transport
+// are this plugin's. The Caddyfile directive llm_proxy sets up all four.
 package llmfailover
 
 import (
@@ -15,9 +15,9 @@ import (
 func init() {
 	caddy.RegisterModule(new(App))
 	caddy.RegisterModule(Handler{})
-	caddy.RegisterModule(Upstreams{})
-	caddy.RegisterModule(Selection{})
-	caddy.RegisterModule(Transport{})
+	caddy.RegisterModule(upstreamSource{})
+	caddy.RegisterModule(selectionPolicy{})
+	caddy.RegisterModule(transport{})
 	caddy.RegisterModule(adminAPI{})
 	caddy.RegisterModule(statusPage{})
 	registerCaddyfile()

@@ -11,59 +11,59 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
 )
 
-// Upstreams offers reverse_proxy the target that the handler chose for an attempt.
-type Upstreams struct{}
+// upstreamSource offers reverse_proxy the target that the handler chose for an attempt.
+type upstreamSource struct{}
 
 // CaddyModule implements caddy.Module.
-func (Upstreams) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.reverse_proxy.upstreams.llm_failover", New: func() caddy.Module { return new(Upstreams) }}
+func (upstreamSource) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.reverse_proxy.upstreams.llm_failover", New: func() caddy.Module { return new(upstreamSource) }}
 }
 
 // Provision implements caddy.Provisioner.
-func (Upstreams) Provision(ctx caddy.Context) error { return checkTransportIsOurs(ctx) }
+func (upstreamSource) Provision(ctx caddy.Context) error { return checkTransportIsOurs(ctx) }
 
 // UnmarshalCaddyfile reads `dynamic llm_failover`.
-func (Upstreams) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
+func (upstreamSource) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
 
 // GetUpstreams implements reverseproxy.UpstreamSource.
-func (Upstreams) GetUpstreams(r *http.Request) ([]*reverseproxy.Upstream, error) {
+func (upstreamSource) GetUpstreams(r *http.Request) ([]*reverseproxy.Upstream, error) {
 	return pipeline.Upstreams(r)
 }
 
-// Selection takes an attempt's target if reverse_proxy holds it available.
+// selectionPolicy takes an attempt's target if reverse_proxy holds it available.
 // If not, the handler moves on to the best untried target.
-type Selection struct{}
+type selectionPolicy struct{}
 
 // CaddyModule implements caddy.Module.
-func (Selection) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.reverse_proxy.selection_policies.llm_failover", New: func() caddy.Module { return new(Selection) }}
+func (selectionPolicy) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.reverse_proxy.selection_policies.llm_failover", New: func() caddy.Module { return new(selectionPolicy) }}
 }
 
 // Provision implements caddy.Provisioner.
-func (Selection) Provision(ctx caddy.Context) error { return checkTransportIsOurs(ctx) }
+func (selectionPolicy) Provision(ctx caddy.Context) error { return checkTransportIsOurs(ctx) }
 
 // UnmarshalCaddyfile reads `lb_policy llm_failover`.
-func (Selection) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
+func (selectionPolicy) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
 
 // Select implements reverseproxy.Selector.
-func (Selection) Select(pool reverseproxy.UpstreamPool, r *http.Request, _ http.ResponseWriter) *reverseproxy.Upstream {
+func (selectionPolicy) Select(pool reverseproxy.UpstreamPool, r *http.Request, _ http.ResponseWriter) *reverseproxy.Upstream {
 	return pipeline.Select(pool, r)
 }
 
-// Transport sends an attempt with its target's URL, key and model name, and
+// transport sends an attempt with its target's URL, key and model name, and
 // returns only at the first real token.
-type Transport struct {
+type transport struct {
 	// headerUp names the headers that the operator sets, which go on to the target.
 	headerUp []string
 }
 
 // CaddyModule implements caddy.Module.
-func (Transport) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.reverse_proxy.transport.llm_failover", New: func() caddy.Module { return new(Transport) }}
+func (transport) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.reverse_proxy.transport.llm_failover", New: func() caddy.Module { return new(transport) }}
 }
 
 // Provision implements caddy.Provisioner.
-func (t *Transport) Provision(ctx caddy.Context) error {
+func (t *transport) Provision(ctx caddy.Context) error {
 	app, err := loadApp(ctx)
 	if err != nil {
 		return err
@@ -89,10 +89,10 @@ func (t *Transport) Provision(ctx caddy.Context) error {
 }
 
 // UnmarshalCaddyfile reads `transport llm_failover`.
-func (*Transport) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
+func (*transport) UnmarshalCaddyfile(d *caddyfile.Dispenser) error { return takeNoOptions(d) }
 
 // RoundTrip implements http.RoundTripper.
-func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return pipeline.RoundTrip(r, t.headerUp)
 }
 
@@ -105,7 +105,7 @@ func takeNoOptions(d *caddyfile.Dispenser) error {
 }
 
 var (
-	_ reverseproxy.UpstreamSource = Upstreams{}
-	_ reverseproxy.Selector       = Selection{}
-	_ http.RoundTripper           = (*Transport)(nil)
+	_ reverseproxy.UpstreamSource = upstreamSource{}
+	_ reverseproxy.Selector       = selectionPolicy{}
+	_ http.RoundTripper           = (*transport)(nil)
 )

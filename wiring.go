@@ -55,7 +55,7 @@ func checkTransportIsOurs(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, ours := proxy.Transport.(*Transport); !ours {
+	if _, ours := proxy.Transport.(*transport); !ours {
 		return halfWired("reverse_proxy lacks `transport llm_failover`")
 	}
 	return nil

@@ -2,8 +2,8 @@
 #
 #   docker build -f xcaddy.Dockerfile -t caddy-llm-failover .
 #
-# The image build is untested. CI has no Docker engine, and runs only the xcaddy
-# line below, which it reads from this file: keep that on one line.
+# The image build is untested. CI runs only the xcaddy line below, which it
+# reads from this file: keep that on one line.
 
 FROM caddy:2.11.9-builder AS builder
 WORKDIR /src

@@ -80,7 +80,7 @@ type Attempt struct {
 }
 
 // Target names where the attempt goes.
-func (a *Attempt) Target() string { return a.Name }
+func (a *Attempt) Target() string { return a.target.Name }
 
 // Model is the name to send to the target.
 func (a *Attempt) Model() string { return a.modelName }
@@ -119,7 +119,7 @@ func (r *Race) start(o *option, now time.Time) *Attempt {
 func (a *Attempt) occupy(s seat, model string, now time.Time) {
 	*a = Attempt{seat: s, modelName: model, startedAt: now, level: s.deployment.inFlight, nodeLevel: s.node.inFlight, setup: s.node.link.Setup}
 	if s.cold(now) {
-		a.grace = s.ColdStart
+		a.grace = s.target.ColdStart
 	}
 	s.node.inFlight++
 	s.deployment.inFlight++

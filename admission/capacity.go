@@ -10,12 +10,12 @@ const projectionAge = 50 * time.Millisecond
 
 // hasFreeSlot holds the configured capacities, which are never exceeded.
 func (o *option) hasFreeSlot(now time.Time) bool {
-	return o.node.inFlight < o.node.slots(o.Capacity, now) && o.deployment.inFlight < o.deployment.slots(o.model.Capacity, now)
+	return o.node.inFlight < o.node.slots(o.target.Capacity, now) && o.deployment.inFlight < o.deployment.slots(o.model.Capacity, now)
 }
 
 // configuredSlots is the lower of the two capacities as far as this instance may use them, or unlimited.
 func (o *option) configuredSlots(now time.Time) int {
-	return min(o.node.slots(o.Capacity, now), o.deployment.slots(o.model.Capacity, now))
+	return min(o.node.slots(o.target.Capacity, now), o.deployment.slots(o.model.Capacity, now))
 }
 
 func (r *Race) capacityGate(o *option, now time.Time) code {
@@ -24,7 +24,7 @@ func (r *Race) capacityGate(o *option, now time.Time) code {
 	switch {
 	case !o.hasFreeSlot(now):
 		return codeFull
-	case o.Capacity > 0 && n.inFlight+r.reserved(o, false, now) >= n.slots(o.Capacity, now),
+	case o.target.Capacity > 0 && n.inFlight+r.reserved(o, false, now) >= n.slots(o.target.Capacity, now),
 		o.model.Capacity > 0 && d.inFlight+r.reserved(o, true, now) >= d.slots(o.model.Capacity, now):
 		return codeReserved
 	case learned > 0 && d.inFlight+r.reserved(o, true, now) >= learned:

@@ -33,7 +33,7 @@ func (s seat) decide(decision Decision, now time.Time) {
 }
 
 func (r *Router) decide(o *option, decision Decision, now time.Time) {
-	decision.At, decision.Target, decision.Model = now, o.Name, o.model.Pattern
+	decision.At, decision.Target, decision.Model = now, o.target.Name, o.model.Pattern
 	r.ledger.outbox = append(r.ledger.outbox, decision)
 }
 

@@ -26,10 +26,10 @@ func (r *Race) restriction(s *standing, home *option) code {
 	if s.unmet(request.Requirements) != nil {
 		return codeRequirement
 	}
-	if s.Passthrough && (request.Credential == 0 || request.Background) {
+	if s.target.Passthrough && (request.Credential == 0 || request.Background) {
 		return codeCredential
 	}
-	if request.Only != nil && !slices.Contains(request.Only, s.Name) {
+	if request.Only != nil && !slices.Contains(request.Only, s.target.Name) {
 		return codeState
 	}
 	// Without a local region, the best-placed target's region is the request's own,
@@ -44,7 +44,7 @@ func (r *Race) restriction(s *standing, home *option) code {
 		return codeRegion
 	case request.NoFailover && (home != nil && s.rank != home.rank || len(r.attempts) > 0 && s.tried == nil):
 		return codeNoFailover
-	case s.UseOn != 0 && s.displaced&^s.UseOn != 0:
+	case s.target.UseOn != 0 && s.displaced&^s.target.UseOn != 0:
 		return codeUseOn
 	case !r.fitsWindow(s.model.ContextWindow):
 		return codeContext
@@ -55,7 +55,7 @@ func (r *Race) restriction(s *standing, home *option) code {
 // unmet returns the first requirement that the target fails, or nil.
 func (s *site) unmet(requirements []Requirement) *Requirement {
 	for i, requirement := range requirements {
-		value := s.Labels[requirement.Key]
+		value := s.target.Labels[requirement.Key]
 		if requirement.Key == "region" {
 			value = s.region
 		}
@@ -91,8 +91,8 @@ func (r *Router) Home(request Request) string {
 		if race.restriction(&standing{option: o}, home) != pass {
 			continue
 		}
-		if home = cmp.Or(home, o); name == "" || o.Name < name {
-			name = o.Name
+		if home = cmp.Or(home, o); name == "" || o.target.Name < name {
+			name = o.target.Name
 		}
 	}
 	return name

@@ -173,7 +173,7 @@ func (a *Attempt) measure(metric Metric, value time.Duration, size int, now time
 	if healthy && metric != TokenGap && !mayHaveQueued {
 		line.add(size, line.plausible(size, value), metric.flatSize())
 	}
-	if healthy && a.deployment.crowding.slots(now) == 0 && a.race.flow.leader == a.Name {
+	if healthy && a.deployment.crowding.slots(now) == 0 && a.race.flow.leader == a.target.Name {
 		a.learnCost(metric)
 	}
 }

@@ -90,16 +90,16 @@ func (r *Race) explain(now time.Time) Explanation {
 	if chosen == nil {
 		return e
 	}
-	e.Choice = chosen.Name
+	e.Choice = chosen.target.Name
 	if r.hedges() && r.class.MaxAttempts > 1 {
 		first := &Attempt{seat: r.seat(chosen.option), race: r, startedAt: now, pace: r.pace(chosen.option)}
 		if chosen.cold(now) {
-			first.grace = chosen.ColdStart
+			first.grace = chosen.target.ColdStart
 		}
 		r.attempts = append(r.attempts, first)
 		if backup := r.chooseBackup(first, now); backup != nil {
 			_, due := r.hedgeTime(first, backup, now)
-			e.Backup, e.HedgeAfter = backup.Name, due.Sub(now)
+			e.Backup, e.HedgeAfter = backup.target.Name, due.Sub(now)
 		}
 	}
 	return e
@@ -109,9 +109,9 @@ func (r *Race) assess(s *standing, now time.Time) Assessment {
 	seat, d := r.seat(s.option), s.deployment
 	verdict := seat.judgeTail(r.class.Objectives, now)
 	a := Assessment{
-		Target: s.Name, Model: s.model.Pattern, State: seat.state(now),
+		Target: s.target.Name, Model: s.model.Pattern, State: seat.state(now),
 		Admitted: s.admitted(), Proven: verdict.proven, Budget: seat.budget(verdict, now),
-		InFlight: s.node.inFlight, Slots: cmp.Or(s.Capacity, s.model.Capacity, d.crowding.slots(now)),
+		InFlight: s.node.inFlight, Slots: cmp.Or(s.target.Capacity, s.model.Capacity, d.crowding.slots(now)),
 		ErrorRate: d.outcomes.errors, TimeoutRate: d.outcomes.timeouts, CancelRate: d.outcomes.cancellations,
 	}
 	a.Verdicts = []Verdict{

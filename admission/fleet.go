@@ -54,12 +54,12 @@ func (r *Router) Loads(now time.Time) (loads []Load) {
 	defer r.unlock()
 	for i := range r.policy.Targets {
 		s := r.sites[r.policy.Targets[i].Name]
-		if s.Capacity > 0 {
-			loads = append(loads, s.node.load(s.Name, "", s.Capacity, now))
+		if s.target.Capacity > 0 {
+			loads = append(loads, s.node.load(s.target.Name, "", s.target.Capacity, now))
 		}
 		for _, o := range s.options {
 			if o.model.Capacity > 0 && o.route.pattern == o.model.Pattern {
-				loads = append(loads, o.deployment.load(s.Name, o.model.Pattern, o.model.Capacity, now))
+				loads = append(loads, o.deployment.load(s.target.Name, o.model.Pattern, o.model.Capacity, now))
 			}
 		}
 	}
@@ -145,7 +145,7 @@ func (r *Router) ReportCooldown(c Cooldown, now time.Time) {
 	r.lock()
 	defer r.unlock()
 	s := r.sites[c.Target]
-	if s == nil || s.Passthrough || !c.Until.After(now) {
+	if s == nil || s.target.Passthrough || !c.Until.After(now) {
 		return
 	}
 	o := s.optionFor(c.Pattern)

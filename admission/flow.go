@@ -106,7 +106,7 @@ func (f *flow) inTransition(c *class, now time.Time) bool {
 // or away from a target that is out.
 func (r *Race) noteLeader(s seat, standings []standing, now time.Time) {
 	f := r.flow
-	if f.leader == s.Name {
+	if f.leader == s.target.Name {
 		return
 	}
 	from, moved := f.leader, f.leaderRank != s.rank
@@ -118,7 +118,7 @@ func (r *Race) noteLeader(s seat, standings []standing, now time.Time) {
 	if from != "" && !moved {
 		return
 	}
-	if f.leader, f.leaderRank = s.Name, s.rank; from == "" {
+	if f.leader, f.leaderRank = s.target.Name, s.rank; from == "" {
 		return
 	}
 	// A fallback that still counts as carrying from an earlier shift is checked afresh too.
@@ -127,9 +127,9 @@ func (r *Race) noteLeader(s seat, standings []standing, now time.Time) {
 	}
 	decision := Decision{
 		Kind: "shifted", From: from, Predicted: s.lane().forecast.predicted,
-		Reason: fmt.Sprintf("the first choice moved from %s to %s, at %.1f requests a second", from, s.Name, f.attempts.perSecond(now)),
+		Reason: fmt.Sprintf("the first choice moved from %s to %s, at %.1f requests a second", from, s.target.Name, f.attempts.perSecond(now)),
 	}
-	if at := slices.IndexFunc(standings, func(left standing) bool { return left.Name == from }); at >= 0 {
+	if at := slices.IndexFunc(standings, func(left standing) bool { return left.target.Name == from }); at >= 0 {
 		decision.Gate = r.settle(&standings[at]).failedGate()
 	}
 	if objective := s.class.headline(); decision.Predicted > 0 && objective != nil {

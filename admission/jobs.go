@@ -83,6 +83,6 @@ func (a *Attempt) finishJob(outcome Outcome, now time.Time) {
 // yieldsToLive reports whether a job must leave a free slot alone.
 func (o *option) yieldsToLive(now time.Time) bool {
 	n := o.node
-	return o.deployment.waiters > 0 || o.Capacity > 0 && n.waiters > 0 ||
+	return o.deployment.waiters > 0 || o.target.Capacity > 0 && n.waiters > 0 ||
 		o.configuredSlots(now) == unlimited && n.jobs.inFlight >= n.jobs.limit()
 }

@@ -82,7 +82,7 @@ func (r Result) denies() bool { return r.blamesTarget() && r != Failed && r != T
 func (a *Attempt) ownLimit(result Result) bool { return result.denies() && isWildcard(a.model.Pattern) }
 
 // callersOwn reports a denial of the caller's own key, which says nothing about the target.
-func (a *Attempt) callersOwn(result Result) bool { return result.denies() && a.Passthrough }
+func (a *Attempt) callersOwn(result Result) bool { return result.denies() && a.target.Passthrough }
 
 func (a *Attempt) observeFailure(outcome Outcome, answered bool, now time.Time) {
 	lane := a.lane()

@@ -54,7 +54,7 @@ func (r *Race) likeliest(standings []standing, passes func(*standing) bool, now 
 			wait = max(wait, r.predictMove(s.option, now).tail)
 		}
 		if s.cold(now) {
-			wait += s.ColdStart
+			wait += s.target.ColdStart
 		}
 		// A worse-placed target must be clearly quicker.
 		if chosen == nil || doubt < leastDoubt || doubt == leastDoubt && scale(wait, 1.25) < leastWait {

@@ -44,7 +44,7 @@ type Probe struct {
 }
 
 func (o *option) probed() bool {
-	return o.ProbeInterval > 0 && !o.Passthrough && !o.deployment.probing.refused
+	return o.target.ProbeInterval > 0 && !o.target.Passthrough && !o.deployment.probing.refused
 }
 
 // roomForProbe lets a probe begin while earlier ones still stream, or slow
@@ -60,7 +60,7 @@ func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
 	r.lock()
 	defer r.unlock()
 	s := r.sites[target]
-	if s.ProbeInterval == 0 || s.Passthrough {
+	if s.target.ProbeInterval == 0 || s.target.Passthrough {
 		return Probe{}, false
 	}
 	for _, o := range s.options {
@@ -114,7 +114,7 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 			continue
 		}
 		inUse, out, alarming = true, out || lane.excluded, alarming || lane.beaten
-		unobserved = unobserved || !within(lane.observedAt, now, o.ProbeInterval)
+		unobserved = unobserved || !within(lane.observedAt, now, o.target.ProbeInterval)
 		plan.timeout = max(plan.timeout, patience)
 		if within(f.relaxedAt, now, recentUse) {
 			// A probe that gave up sooner would take a target that fits the looser objective for dead.
@@ -128,7 +128,7 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 	}
 	if !inUse {
 		plan.timeout = tightest
-		first := o.route.pattern == o.Models[0].Pattern && within(p.firstAskedAt, now, recentUse)
+		first := o.route.pattern == o.target.Models[0].Pattern && within(p.firstAskedAt, now, recentUse)
 		if unobserved = true; !first {
 			return probePlan{}
 		}
@@ -141,17 +141,17 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 	if !within(p.startedAt, now, o.probeMemory()) && unobserved {
 		p.burst = 0
 	}
-	hurried := max(o.ProbeInterval/6, min(o.ProbeInterval/2, time.Second))
+	hurried := max(o.target.ProbeInterval/6, min(o.target.ProbeInterval/2, time.Second))
 	switch {
 	case p.refused:
 		plan.interval = o.probeMemory() - time.Second
 	case out, p.suspect && (unobserved || alarming):
 		plan.interval = hurried
-	case o.ProbeOnlySuspect:
+	case o.target.ProbeOnlySuspect:
 	case p.burst < minSamples:
 		plan.interval = min(burstGap, hurried)
 	case unobserved:
-		plan.interval = o.ProbeInterval
+		plan.interval = o.target.ProbeInterval
 	}
 	return plan
 }

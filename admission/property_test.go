@@ -263,7 +263,7 @@ func TestKeptWeighingsMatchTheEvidence(t *testing.T) {
 			for _, s := range race.surveyAll(w.now()) {
 				fresh := race.seat(s.option).judgeTail(race.class.Objectives, w.now())
 				if !s.home && race.leeway(w.now()) == 1 && (s.proven != fresh.proven || !s.hinted && s.slack != fresh.slack) {
-					t.Fatalf("at %s, %s is weighed as %+v, against %+v", w.clock, s.Name, s, fresh)
+					t.Fatalf("at %s, %s is weighed as %+v, against %+v", w.clock, s.target.Name, s, fresh)
 				}
 			}
 		})

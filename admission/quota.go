@@ -100,7 +100,7 @@ func (r *Race) quota(o *option) *quota {
 }
 
 func (r *Race) credential(o *option) uint64 {
-	if o.Passthrough {
+	if o.target.Passthrough {
 		return r.request.Credential
 	}
 	return 0
@@ -187,7 +187,7 @@ func (a *Attempt) cool(outcome Outcome, now time.Time) {
 	// Each instance finds a refused key for itself, since keys may differ. A burst of refusals is one piece of news.
 	if l := a.router.ledger; public && !q.held && (!q.sharedUntil.After(now) || q.coolsUntil.Sub(q.sharedUntil) >= time.Second) {
 		q.sharedUntil = q.coolsUntil
-		l.cooldowns = append(l.cooldowns, Cooldown{Target: a.Name, Pattern: a.model.Pattern, Model: a.modelName, Until: q.coolsUntil})
+		l.cooldowns = append(l.cooldowns, Cooldown{Target: a.target.Name, Pattern: a.model.Pattern, Model: a.modelName, Until: q.coolsUntil})
 	}
 }
 

@@ -95,7 +95,7 @@ func (r *Race) capacityReason(s *standing, now time.Time) string {
 	d, inFlight := s.deployment, s.node.inFlight
 	switch s.capacity {
 	case codeFull:
-		if own := s.configuredSlots(now); own < s.node.slots(s.Capacity, s.node.sharedUntil) && own < d.slots(s.model.Capacity, d.sharedUntil) {
+		if own := s.configuredSlots(now); own < s.node.slots(s.target.Capacity, s.node.sharedUntil) && own < d.slots(s.model.Capacity, d.sharedUntil) {
 			return fmt.Sprintf("this instance's share of %d slots is taken, with %d in flight", own, inFlight)
 		}
 		return fmt.Sprintf("its configured slots are all taken, with %d in flight", inFlight)
@@ -104,7 +104,7 @@ func (r *Race) capacityReason(s *standing, now time.Time) string {
 		if r.request.Background {
 			rivals = "live traffic"
 		}
-		return fmt.Sprintf("%d are in flight, and %d more slots are kept for %s", inFlight, r.reserved(s.option, s.Capacity == 0, now), rivals)
+		return fmt.Sprintf("%d are in flight, and %d more slots are kept for %s", inFlight, r.reserved(s.option, s.target.Capacity == 0, now), rivals)
 	case codeYielding:
 		if s.node.waiters > 0 {
 			return fmt.Sprintf("%d live requests wait for it", s.node.waiters)

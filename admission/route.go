@@ -75,8 +75,8 @@ func (r *Router) bindRoute(pattern string) {
 
 func comparePlacement(a, b *option) int {
 	switch {
-	case a.Tier != b.Tier:
-		return cmp.Compare(a.Tier, b.Tier)
+	case a.target.Tier != b.target.Tier:
+		return cmp.Compare(a.target.Tier, b.target.Tier)
 	case a.remote == b.remote:
 		return 0
 	case b.remote:

@@ -51,7 +51,7 @@ func (c *class) headline() *Objective {
 
 // site is a target under this policy.
 type site struct {
-	*Target
+	target  *Target
 	node    *node
 	drained *bool
 	// region is the target's own, or else the local one.
@@ -83,7 +83,7 @@ func (l *Ledger) Bind(policy Policy) *Router {
 		target := &policy.Targets[i]
 		region := cmp.Or(target.Region, policy.LocalRegion)
 		r.sites[target.Name] = &site{
-			Target:  target,
+			target:  target,
 			node:    l.nodes.hold(r, nodeKey{target.Name, target.Address}),
 			drained: l.drains.hold(r, target.Name),
 			region:  region,

@@ -110,8 +110,8 @@ func (r *Router) ReportLink(target string, link Link, now time.Time) int {
 		}
 	}
 	shift := min(int(math.Ceil(withMargin(demand))), mostWarmConnections)
-	if s.Capacity > 0 {
-		shift = min(shift, s.Capacity)
+	if s.target.Capacity > 0 {
+		shift = min(shift, s.target.Capacity)
 	}
 	return shift
 }

@@ -36,7 +36,7 @@ func (s *standing) available() bool { return s.tried == nil && s.admitted() }
 
 // restricted reports that the target is closed to this request, though not to its class.
 func (s *standing) restricted() bool {
-	return s.policy != pass && s.policy != codeDrained || s.Passthrough && s.readiness == codeCooling
+	return s.policy != pass && s.policy != codeDrained || s.target.Passthrough && s.readiness == codeCooling
 }
 
 // failedGate names the first gate that fails, if any.

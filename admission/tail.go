@@ -47,7 +47,7 @@ func (s seat) estimate(objective *Objective, now time.Time) (e estimate, proven 
 	return e, proven
 }
 
-func (o *option) probeMemory() time.Duration { return max(probeMemory, 3*o.ProbeInterval) }
+func (o *option) probeMemory() time.Duration { return max(probeMemory, 3*o.target.ProbeInterval) }
 
 // tailVerdict describes the objective with the least slack.
 type tailVerdict struct {
@@ -104,7 +104,7 @@ func (r *Race) predictFor(s seat, objective *Objective, now time.Time) move {
 	o, d := s.option, s.deployment
 	m := move{connection: o.node.connectionTax()}
 	if o.cold(now) {
-		m.coldModel = o.ColdStart
+		m.coldModel = o.target.ColdStart
 	}
 	if objective == nil {
 		return m
@@ -136,7 +136,7 @@ func (s seat) slowestProbe() time.Duration {
 }
 
 func (o *option) cold(now time.Time) bool {
-	return o.ColdStart > 0 && !within(o.deployment.servedAt, now, modelMemory)
+	return o.target.ColdStart > 0 && !within(o.deployment.servedAt, now, modelMemory)
 }
 
 // prefillCost borrows the cost of a prompt from the target that knows long prompts best.

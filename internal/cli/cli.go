@@ -1,5 +1,5 @@
-// Package cli adds the llm-failover command to Caddy. It reaches the plugin
-// only through Caddyfile text, as a user would.
+// Package cli adds the llm-failover command to Caddy. It reaches a proxy as a
+// user would: through Caddyfile text and the admin API.
 package cli
 
 import (

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
 )
 
@@ -95,7 +96,7 @@ func warnOfStranded(ctx context.Context, out io.Writer, server admin) {
 func awaitEmpty(ctx context.Context, out io.Writer, server admin, target status.Target) error {
 	name := printable(target.Name)
 	for target.InFlight > 0 {
-		if !pause(ctx, drainPoll) {
+		if drill.WaitUntil(ctx, time.Now().Add(drainPoll)) != nil {
 			return fmt.Errorf("stopped waiting with %d in flight; %s is still drained", target.InFlight, name)
 		}
 		report, _, err := server.status(ctx)

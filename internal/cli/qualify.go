@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -72,7 +71,7 @@ func (f *qualifyFlags) run(cmd *cobra.Command, args []string) error {
 	case err != nil:
 		return err
 	case f.dryRun && f.json:
-		return writeQualifyJSON(out, struct {
+		return writeIndented(out, struct {
 			Plan *qualify.Plan `json:"plan"`
 		}{plan})
 	case f.dryRun:
@@ -92,7 +91,7 @@ func (f *qualifyFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if f.json {
-		err = writeQualifyJSON(out, report)
+		err = writeIndented(out, report)
 	} else {
 		err = writeQualifyReport(out, report)
 	}
@@ -197,10 +196,4 @@ func parseRates(given []string) (qualify.Rates, error) {
 		}
 	}
 	return rates, nil
-}
-
-func writeQualifyJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"text/tabwriter"
@@ -81,7 +80,5 @@ func writeJSON(w io.Writer, f drillFlags, results []drill.Result) error {
 	} else {
 		settings.Rate = s.Rate
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(drillReport{settings, results})
+	return writeIndented(w, drillReport{settings, results})
 }

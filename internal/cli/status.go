@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
 )
 
@@ -82,7 +81,7 @@ func (f statusFlags) run(cmd *cobra.Command) error {
 		default:
 			err = f.show(cmd.OutOrStdout(), drawStatus(report, f.all))
 		}
-		if err != nil || !f.watch || !pause(ctx, f.interval) {
+		if err != nil || !f.watch || drill.WaitUntil(ctx, time.Now().Add(f.interval)) != nil {
 			return err
 		}
 	}
@@ -101,29 +100,4 @@ func (f statusFlags) show(w io.Writer, s *screen) error {
 	}
 	_, err := io.WriteString(w, before+s.String())
 	return err
-}
-
-// fit keeps the top, where the alerts are, from scrolling away.
-func (s *screen) fit(height int) {
-	if kept := max(height-1, 1); len(s.lines) > kept+1 {
-		s.lines = append(s.lines[:kept], fmt.Sprintf("(%d more lines need a taller window)", len(s.lines)-kept))
-	}
-}
-
-// terminalHeight is 0 for anything but a terminal.
-func terminalHeight(w io.Writer) (height int) {
-	if file, ok := w.(*os.File); ok {
-		_, height, _ = term.GetSize(int(file.Fd()))
-	}
-	return height
-}
-
-// pause reports whether the time passed before the context ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

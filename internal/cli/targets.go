@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 // target is one --to.
@@ -114,8 +115,8 @@ func parseBaseURL(raw string) (*url.URL, error) {
 	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
 		return nil, fmt.Errorf("the port is %s; use one from 1 to 65535", u.Port())
 	}
-	for _, route := range []string{"/chat/completions", "/completions", "/responses", "/embeddings", "/messages"} {
-		if strings.HasSuffix(strings.TrimRight(u.Path, "/"), route) {
+	for _, route := range wire.Paths() {
+		if route = strings.TrimPrefix(route, wire.Prefix); strings.HasSuffix(strings.TrimRight(u.Path, "/"), route) {
 			return nil, fmt.Errorf("the URL ends in %s; drop that, as the proxy adds the route", route)
 		}
 	}

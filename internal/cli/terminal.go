@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/term"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 )
@@ -162,4 +165,25 @@ func someOf(names []string) string {
 		return strings.Join(names, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
+
+// fit keeps the top, where the alerts are, from scrolling away.
+func (s *screen) fit(height int) {
+	if kept := max(height-1, 1); len(s.lines) > kept+1 {
+		s.lines = append(s.lines[:kept], fmt.Sprintf("(%d more lines need a taller window)", len(s.lines)-kept))
+	}
+}
+
+// terminalHeight is 0 for anything but a terminal.
+func terminalHeight(w io.Writer) (height int) {
+	if file, ok := w.(*os.File); ok {
+		_, height, _ = term.GetSize(int(file.Fd()))
+	}
+	return height
+}
+
+func writeIndented[T any](w io.Writer, value T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
 }

@@ -56,7 +56,7 @@ type adaptation struct {
 var lastAdapted atomic.Pointer[adaptation]
 
 // Remember lets a later Resolve of the same options, in this process, name Caddyfile lines.
-func (o *Options) Remember(lines Lines) {
+func Remember(o *Options, lines Lines) {
 	if fingerprint, ok := o.fingerprint(); ok {
 		lastAdapted.Store(&adaptation{fingerprint, lines})
 	}

@@ -12,7 +12,7 @@ const defaultMaxBody, defaultMaxMemory = 32 << 20, 1 << 30
 
 // Resolve checks the options and applies defaults and presets. It reads the
 // environment and key files, and leaves the options as they are.
-func (o *Options) Resolve() (*Resolved, error) {
+func Resolve(o *Options) (*Resolved, error) {
 	resolved, err := o.resolve(newChecker(true))
 	if err != nil {
 		return nil, o.rememberedLines().Locate(err)
@@ -21,8 +21,8 @@ func (o *Options) Resolve() (*Resolved, error) {
 }
 
 // Outline is Resolve without the environment and files, which may differ where
-// a Caddyfile is adapted. Its result is fit only for Route.Check.
-func (o *Options) Outline() (*Resolved, error) { return o.resolve(newChecker(false)) }
+// a Caddyfile is adapted. Its result is fit only for CheckRoute.
+func Outline(o *Options) (*Resolved, error) { return o.resolve(newChecker(false)) }
 
 func (o *Options) resolve(c checker) (*Resolved, error) {
 	r := &Resolved{

@@ -37,7 +37,7 @@ func resolveJSON(text string) (*Resolved, error) {
 	if err := caddy.StrictUnmarshalJSON(encoded, &second); err != nil {
 		return nil, err
 	}
-	return second.Resolve()
+	return Resolve(&second)
 }
 
 func mustResolve(t *testing.T, text string) *Resolved {
@@ -219,7 +219,7 @@ func TestEmptyListIsNotTakenForTheDefault(t *testing.T) {
 	if err := json.Unmarshal([]byte(app(`,"use_on":[]`, "")), &o); err != nil {
 		t.Fatal(err)
 	}
-	_, err := o.Resolve()
+	_, err := Resolve(&o)
 	refused(t, err, "target a: use_on is empty")
 }
 

@@ -13,9 +13,9 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// Check reports the route's first mistake. Call it before loading the
+// CheckRoute reports the route's first mistake. Call it before loading the
 // matchers: Caddy then clears MatchRaw, and every rule seems to match everything.
-func (r *Route) Check(app *Resolved) error {
+func CheckRoute(r *Route, app *Resolved) error {
 	c := newChecker(false)
 	for i, rule := range r.Classify {
 		c.at("classify").index(i).classifyRule(rule, r.Classify[:i], app)
@@ -153,7 +153,7 @@ func (c checker) passPath(route string, before []string) {
 		c.failf("pass is %s; use a path under /v1/, such as /v1/rerank", showURL(route))
 	case strings.Contains(route, "..") || route != path.Clean(route) || !plainPath.MatchString(route):
 		c.failf("pass is %s; use one exact path, with no .., *, escape, query, or doubled or trailing slash", showURL(route))
-	case wire.Lookup(route) != nil || route == modelsPath || strings.HasPrefix(route, modelsPath+"/"):
+	case wire.Lookup(route) != nil || route == wire.ModelsPath || strings.HasPrefix(route, wire.ModelsPath+"/"):
 		c.failf("pass is %s, which is built in; remove it", route)
 	case slices.Contains(before, route):
 		c.failf("pass has %s twice; remove one", route)

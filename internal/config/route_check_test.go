@@ -15,7 +15,7 @@ func TestRouteCheck(t *testing.T) {
 		if err := json.Unmarshal([]byte(text), &route); err != nil {
 			t.Fatal(err)
 		}
-		return route.Check(resolved)
+		return CheckRoute(&route, resolved)
 	}
 	for _, text := range []string{
 		`{}`,

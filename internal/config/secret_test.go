@@ -111,10 +111,10 @@ func TestUnusableSecretsAreRefusedOnlyAtResolve(t *testing.T) {
 		file("huge", strings.Repeat("SECRET", 20000)): "is over 64KiB",
 	} {
 		o := Options{Targets: Targets{"a": {URL: "http://127.0.0.1/v1", Models: []Model{{Name: "m"}}, APIKey: written}}}
-		if _, err := o.Outline(); err != nil {
+		if _, err := Outline(&o); err != nil {
 			t.Errorf("Outline read %s: %v", written, err)
 		}
-		_, err := o.Resolve()
+		_, err := Resolve(&o)
 		refused(t, err, "target a: api_key: {")
 		refused(t, err, want)
 	}

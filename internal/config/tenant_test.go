@@ -60,7 +60,7 @@ func TestKeyInTwoTenantsIsFoundAtLoad(t *testing.T) {
 func TestEmptyTenantListDoesNotAllowEverything(t *testing.T) {
 	for want, tenant := range map[string]TenantOptions{"classes is empty": {Classes: []string{}}, "models is empty": {Models: []string{}}} {
 		o := Options{Targets: Targets{"a": {URL: "http://127.0.0.1/v1", Models: []Model{{Name: "m"}}}}, Tenants: Tenants{"acme": tenant}}
-		_, err := o.Resolve()
+		_, err := Resolve(&o)
 		refused(t, err, want)
 	}
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// modelsPath is answered from the configuration, so it is not among wire's routes.
-const modelsPath = wire.Prefix + "/models"
-
 // url expands and checks a URL. The result is empty after a mistake, and when
 // it depends on an environment that must not be read.
 func (c checker) url(written string) *url.URL {
@@ -78,10 +75,10 @@ func (c checker) baseURL(written string) *url.URL {
 		ending = strings.TrimRight(ending, "/")
 	}
 	// Chat comes before completions, so the longer ending is the one named.
-	for _, route := range append(wire.Paths(), modelsPath) {
+	for _, route := range append(wire.Paths(), wire.ModelsPath) {
 		route = strings.TrimPrefix(route, wire.Prefix)
 		// Azure AI Foundry has a base URL that ends in a bare /models.
-		if strings.HasSuffix(ending, route) && (route != "/models" || strings.HasSuffix(ending, modelsPath)) {
+		if strings.HasSuffix(ending, route) && (route != "/models" || strings.HasSuffix(ending, wire.ModelsPath)) {
 			c.failf("%s %s ends in %s; remove that, as the proxy adds each API's path", c.field, showURL(written), route)
 		}
 	}

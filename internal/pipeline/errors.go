@@ -139,6 +139,7 @@ func (c *call) forbiddenProblem() *wire.Problem {
 }
 
 // providerError is the response for an attempt's failure: the provider's own, where a client can use it.
+// It notes the code in the call's record, so only the attempt that answers the client may call it.
 func (a *attempt) providerError() (status int, header http.Header, body []byte) {
 	f, name := a.failure, a.client.Name
 	header = make(http.Header)
@@ -152,14 +153,17 @@ func (a *attempt) providerError() (status int, header http.Header, body []byte) 
 		problem = wire.NewProblem(http.StatusBadGateway, "upstream_unreachable", "Target %s could not be reached.", name)
 	case f.Header == nil:
 		problem = wire.NewProblem(http.StatusBadGateway, "upstream_bad_response", "Target %s gave no usable answer.", name)
+	}
+	// A provider's own code is free text, which must not become a metric's label.
+	a.call.record.Code = upstream.CodeProviderError
+	switch api := a.call.request.API; {
+	case problem != nil:
+		status, body, a.call.record.Code = problem.Status, api.ErrorBody(problem), problem.Code
 	case !gjson.ValidBytes(f.Body) || f.InStream && !gjson.GetBytes(f.Body, "error").IsObject():
 		// A gateway's HTML page or a bare event is not in the shape that the client's SDK reads.
-		problem = f.Problem(name)
+		status, body = f.Status, api.ErrorBody(f.Problem(name))
 	default:
 		header, status, body = f.Header, f.Status, f.Body
-	}
-	if problem != nil {
-		status, body = problem.Status, a.call.request.API.ErrorBody(problem)
 	}
 	header.Set("Content-Type", "application/json")
 	// The provider's advice is replaced by ours, which is capped and speaks for all targets.

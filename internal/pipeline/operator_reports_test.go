@@ -109,6 +109,24 @@ func TestARequestsTimelineIsFoundByItsID(t *testing.T) {
 	p.ask(http.MethodGet, "/llm_failover/requests/unknown", "").gives(http.StatusNotFound)
 }
 
+func TestAnErrorIsRecordedUnderAFixedCode(t *testing.T) {
+	for _, c := range []struct {
+		script   http.HandlerFunc
+		status   int
+		told     string
+		recorded string
+	}{
+		{resets, http.StatusBadGateway, "upstream_unreachable", "upstream_unreachable"},
+		{answers(http.StatusBadRequest, errorBody("their_word", "No.")), http.StatusBadRequest, "their_word", "upstream_error"},
+		{answers(http.StatusServiceUnavailable, errorBody("their_word", "No.")), http.StatusServiceUnavailable, "their_word", "upstream_error"},
+	} {
+		t.Run(http.StatusText(c.status), func(t *testing.T) {
+			p := startProxy(t, newTarget(t, c.script).block("a"))
+			p.record(p.chat().fails(c.status, c.told)).holds("code", c.recorded)
+		})
+	}
+}
+
 func TestTheAccessLogHasTheRequestsFieldsAndPlaceholders(t *testing.T) {
 	usage := `data: {"choices":[],"usage":{"prompt_tokens":7,"completion_tokens":3}}` + "\n\n"
 	a, b := newTarget(t, isDown), newTarget(t, streams(delta("b")+finishChunk+usage+doneChunk))

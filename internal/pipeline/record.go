@@ -3,7 +3,6 @@ package pipeline
 import (
 	"cmp"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -127,12 +126,12 @@ func (c *call) judgeAgainst(objective admission.Objective, degraded bool, longes
 		return // it left before anything could be told
 	}
 	r.Objectives = append(r.Objectives, telemetry.Attainment{
-		Metric: objective.Metric, Percentile: "p" + strconv.FormatFloat(objective.Percentile, 'f', -1, 64),
+		Metric: objective.Metric, Percentile: telemetry.PercentileOf(objective),
 		Limit: limit, Degraded: degraded, Met: served && took <= limit,
 	})
 }
 
-// loosened is what the ladder promises in an objective's place: its last word on that metric.
+// loosened is what the ladder promises in an objective's place: its loosest limit on that metric.
 func loosened(objective admission.Objective, ladder degrade.Ladder) admission.Objective {
 	for _, step := range ladder.Steps {
 		for _, looser := range step.Objectives {

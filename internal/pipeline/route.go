@@ -10,7 +10,6 @@ import (
 )
 
 const (
-	modelsPath    = wire.Prefix + "/models"
 	jobsPath      = wire.Prefix + "/jobs/"
 	responsesPath = wire.Prefix + "/responses/"
 )
@@ -23,7 +22,7 @@ func (c *call) route() *wire.Problem {
 		return wire.NewProblem(http.StatusUpgradeRequired, "websocket_unsupported", "WebSockets are not proxied. Send the request over HTTP.")
 	}
 	// A model's name may hold a slash, and is never sent on.
-	asksForModels := path == modelsPath || strings.HasPrefix(path, modelsPath+"/")
+	asksForModels := path == wire.ModelsPath || strings.HasPrefix(path, wire.ModelsPath+"/")
 	if strings.Contains(path, "..") || !asksForModels && strings.Contains(strings.ToLower(r.URL.RawPath), "%2f") {
 		return wire.NewProblem(http.StatusBadRequest, "invalid_path", `The path must not hold ".." or an encoded slash.`)
 	}
@@ -45,7 +44,7 @@ func (c *call) route() *wire.Problem {
 		return problem
 	}
 	// Any other path would reach a provider with our key.
-	served := slices.Concat(wire.Paths(), []string{responsesPath + "ID", jobsPath + "ID", modelsPath}, slices.Sorted(maps.Keys(c.Pass)))
+	served := slices.Concat(wire.Paths(), []string{responsesPath + "ID", jobsPath + "ID", wire.ModelsPath}, slices.Sorted(maps.Keys(c.Pass)))
 	return wire.NewProblem(http.StatusNotFound, "unknown_route", "This path is not served. The routes are %s.", strings.Join(served, ", "))
 }
 
@@ -82,7 +81,7 @@ func (c *call) serveModels() *wire.Problem {
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		return c.wrongMethod(http.MethodGet)
 	}
-	name := strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, modelsPath), "/")
+	name := strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, wire.ModelsPath), "/")
 	if name == "" {
 		names := slices.DeleteFunc(c.visibleModels(), func(model string) bool { return strings.HasSuffix(model, "*") })
 		c.writeJSON(http.StatusOK, wire.ModelListBody(names))

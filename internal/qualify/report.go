@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
 )
 
 // Report is the result of a test.
@@ -30,7 +31,7 @@ type Report struct {
 // Millis is a time in milliseconds.
 type Millis float64
 
-func millis(d time.Duration) Millis { return Millis(d.Microseconds()) / 1000 }
+func millis(d time.Duration) Millis { return Millis(telemetry.InMillis(d)) }
 
 func (m Millis) String() string {
 	if m > 0 && m < 10 {

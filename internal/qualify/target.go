@@ -53,7 +53,7 @@ func Load(whole []byte, choice Choice) (*Target, error) {
 	if err := caddy.StrictUnmarshalJSON([]byte(app.Raw), &options); err != nil {
 		return nil, fmt.Errorf("llm_failover: %w", err)
 	}
-	outline, err := options.Outline()
+	outline, err := config.Outline(&options)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func Load(whole []byte, choice Choice) (*Target, error) {
 		return nil, fmt.Errorf("there is no target %q; the config has %s", name, strings.Join(names, ", "))
 	}
 	alone := config.Options{LocalRegion: options.LocalRegion, Probe: options.Probe, Targets: config.Targets{name: options.Targets[name]}}
-	resolved, err := alone.Resolve()
+	resolved, err := config.Resolve(&alone)
 	if err != nil {
 		return nil, err
 	}

@@ -1,8 +1,6 @@
 package status
 
 import (
-	"strconv"
-
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
@@ -44,7 +42,7 @@ func describePlan(e admission.Explanation) Plan {
 }
 
 func describeObjective(o admission.Objective) Objective {
-	return Objective{Metric: o.Metric, Percentile: "p" + strconv.FormatFloat(o.Percentile, 'f', -1, 64), Limit: telemetry.InMillis(o.Limit)}
+	return Objective{Metric: o.Metric, Percentile: telemetry.PercentileOf(o), Limit: telemetry.InMillis(o.Limit)}
 }
 
 func describeAssessment(a admission.Assessment, class admission.Class) Assessment {

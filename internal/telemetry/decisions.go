@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"math"
 	"time"
 
 	"go.uber.org/zap"
@@ -69,9 +68,4 @@ func decisionFields(d admission.Decision) (fields []zap.Field) {
 	addTime("predicted_ms", d.Predicted)
 	addTime("measured_ms", d.Measured)
 	return fields
-}
-
-// Duration undoes InMillis.
-func (m Millis) Duration() time.Duration {
-	return time.Duration(math.Round(float64(m)*1000)) * time.Microsecond
 }

@@ -87,8 +87,6 @@ func (r *Request) genAILabels(a *Attempt) labels {
 	return labels{r.Class, r.Model, a.Target, operation, either(a.Provider == "azure", "azure.ai.openai", a.Provider)}
 }
 
-func (m Millis) seconds() float64 { return float64(m) / 1000 }
-
 func either[T any](condition bool, yes, no T) T {
 	if condition {
 		return yes

@@ -2,7 +2,6 @@ package telemetry
 
 import (
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -92,7 +91,7 @@ func startTrafficAtZero(class admission.Class, model string, steps []string) {
 		degradedSteps.with(labels{class.Name, model, step})
 	}
 	for _, objective := range class.Objectives {
-		percentile := "p" + strconv.FormatFloat(objective.Percentile, 'f', -1, 64)
+		percentile := PercentileOf(objective)
 		for _, met := range []bool{true, false} {
 			judged := Attainment{Metric: objective.Metric, Percentile: percentile, Met: met}
 			judged.series(class.Name, model)

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
@@ -22,7 +23,7 @@ type Request struct {
 
 	Outcome Outcome `json:"outcome"`
 	Status  int     `json:"status"`
-	// Code is the proxy's own error code, if it gave one.
+	// Code is the error's code, from a fixed list. It is never a provider's own.
 	Code string `json:"code,omitempty"`
 	// Target answered. It is empty when none did.
 	Target string `json:"target,omitempty"`
@@ -66,6 +67,11 @@ type Attainment struct {
 	Met      bool `json:"met"`
 }
 
+// PercentileOf writes an objective's percentile as in "p95".
+func PercentileOf(objective admission.Objective) string {
+	return "p" + strconv.FormatFloat(objective.Percentile, 'f', -1, 64)
+}
+
 // Attempt is one try at one target. Its times count from the request's Received, and are 0 for what never happened.
 type Attempt struct {
 	Target string `json:"target"`
@@ -92,9 +98,3 @@ type Attempt struct {
 	InputTokens  int `json:"input_tokens,omitempty"`
 	OutputTokens int `json:"output_tokens,omitempty"`
 }
-
-// Millis is a time in milliseconds.
-type Millis float64
-
-// InMillis keeps a duration to the microsecond.
-func InMillis(d time.Duration) Millis { return Millis(d.Microseconds()) / 1000 }

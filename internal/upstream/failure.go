@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -112,4 +113,21 @@ func (x *exchange) reported(status int, body []byte) *Failure {
 		failure.RetryAfter = wire.RetryAfter(x.answer.Response.Header, time.Now())
 	}
 	return failure
+}
+
+// CodeProviderError stands for a provider's error where its own code is missing or cannot be used.
+const CodeProviderError = "upstream_error"
+
+// Problem restates a provider's error that cannot be relayed in its own shape.
+func (f *Failure) Problem(target string) *wire.Problem {
+	return &wire.Problem{
+		Status:  f.Status,
+		Code:    cmp.Or(f.Code, CodeProviderError),
+		Message: cmp.Or(f.Message, "Target "+target+" reported an error."),
+	}
+}
+
+// RefusedKey stands in for a provider's 401, which a client would take for its own.
+func RefusedKey(target string) *wire.Problem {
+	return wire.NewProblem(http.StatusBadGateway, "upstream_credentials", "Target %s refused this proxy's key. The fault is not in your request.", target)
 }

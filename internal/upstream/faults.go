@@ -80,21 +80,19 @@ func (fs *Faults) Set(target string, f Fault) error {
 	return nil
 }
 
-// Clear ends the target's fault, and reports whether one was active. Attempts that it held back go on.
-func (fs *Faults) Clear(target string) bool {
+// Clear ends the target's fault. Attempts that it held back go on.
+func (fs *Faults) Clear(target string) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	return fs.lift(target)
+	fs.lift(target)
 }
 
 // lift needs the lock.
-func (fs *Faults) lift(target string) (wasActive bool) {
-	old, found := fs.byTarget[target]
-	if found {
+func (fs *Faults) lift(target string) {
+	if old, found := fs.byTarget[target]; found {
 		close(old.lifted)
 		delete(fs.byTarget, target)
 	}
-	return old.Until.After(time.Now())
 }
 
 // Active returns the target's fault unless it has expired. A nil registry has none.
@@ -121,7 +119,7 @@ func (x *exchange) roundTrip(request *http.Request) (*http.Response, error) {
 		return x.transmit(request)
 	}
 	now := time.Now()
-	if fault, active := x.client.Faults.find(x.client.Name, now); active && rand.Float64() < fault.Share { //nolint:gosec // a sample, not a secret
+	if fault, active := x.client.Faults.find(x.client.Name, now); active && rand.Float64() < fault.Share {
 		switch fault.Kind {
 		case FaultUnavailable:
 			return injectedUnavailable(x.api), nil

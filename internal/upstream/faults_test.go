@@ -30,7 +30,7 @@ func TestInvalidFaultsAreRefused(t *testing.T) {
 		if err := faults.Set("a", fault); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v gave %v, want %q", fault, err, want)
 		}
-		equal(t, "a fault to clear", faults.Clear("a"), false)
+		equal(t, "faults kept", len(faults.byTarget), 0)
 	}
 }
 
@@ -67,7 +67,7 @@ func TestInjectedFailuresLookRealAndSendNothing(t *testing.T) {
 			equal(t, "the result", failure.Outcome().Result, c.result)
 			equal(t, "requests received", received.Load(), 0)
 
-			equal(t, "cleared", client.Faults.Clear("a"), true)
+			client.Faults.Clear("a")
 			equal(t, "the text afterwards", textOf(drain(t, mustSend(t, client, callOf(t, wire.Chat, chatBody)))), "a")
 		})
 	}

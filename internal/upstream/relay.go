@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -182,18 +181,4 @@ func (r *relay) mayContinue(failure *Failure) bool {
 	reason := context.Cause(r.ctx)
 	return r.answer.Transcript != nil && (reason == nil || errors.Is(reason, errStalled)) &&
 		failure.Cause != wire.Rejected && !failure.CallersOwn && r.answer.Transcript.Continuable()
-}
-
-// Problem restates a provider's error that cannot be relayed in its own shape.
-func (f *Failure) Problem(target string) *wire.Problem {
-	return &wire.Problem{
-		Status:  f.Status,
-		Code:    cmp.Or(f.Code, "upstream_error"),
-		Message: cmp.Or(f.Message, "Target "+target+" reported an error."),
-	}
-}
-
-// RefusedKey stands in for a provider's 401, which a client would take for its own.
-func RefusedKey(target string) *wire.Problem {
-	return wire.NewProblem(http.StatusBadGateway, "upstream_credentials", "Target %s refused this proxy's key. The fault is not in your request.", target)
 }

@@ -80,6 +80,9 @@ func Names() []string {
 	return slices.Compact(names)
 }
 
+// ModelsPath is answered from the configuration, so it is not among the routes.
+const ModelsPath = Prefix + "/models"
+
 // Paths lists the client paths of the built-in routes.
 func Paths() []string {
 	var paths []string

@@ -11,7 +11,7 @@ import (
 // MaxErrorBytes bounds how much of a provider's error is read.
 const MaxErrorBytes = 1 << 20
 
-// Cause is why a target gave no answer. The words appear in logs and metrics.
+// Cause is why a target gave no answer. The words appear in logs and the admin API.
 type Cause string
 
 // Causes read from a provider's error.

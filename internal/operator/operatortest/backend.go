@@ -59,7 +59,7 @@ func New(t testing.TB, options string) *Backend {
 	if err := json.Unmarshal([]byte(options), &parsed); err != nil {
 		t.Fatal(err)
 	}
-	resolved, err := parsed.Resolve()
+	resolved, err := config.Resolve(&parsed)
 	if err != nil {
 		t.Fatal(err)
 	}
