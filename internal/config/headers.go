@@ -23,6 +23,9 @@ var managedHeaders = []string{
 // Authorization is read last, since Caddy's own authentication may be using it.
 var SDKKeyHeaders = []string{"X-Api-Key", "Api-Key", authorization}
 
+// APIKeyHeaders are those of them that hold nothing else.
+var APIKeyHeaders = SDKKeyHeaders[:2]
+
 // ForwardedHeaders lists the client's headers that go on to a target. Keys, cookies and addresses never do.
 var ForwardedHeaders = []string{
 	"Accept", "User-Agent", "Cache-Control", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate",

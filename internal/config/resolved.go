@@ -52,6 +52,9 @@ type Store struct {
 	RedisPrefix string
 }
 
+// Shared reports whether other instances may use the store too.
+func (s Store) Shared() bool { return s.RedisURL != "" }
+
 // Jobs holds the limits on async jobs.
 type Jobs struct {
 	MaxCount int

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
@@ -71,6 +72,22 @@ func TestFindingNoRoomCostsNoTryAndBacksOff(t *testing.T) {
 		current.Store(lasting(0, 1, "done"))
 		time.Sleep(time.Minute)
 		r.want(r.state(id), `completed 1 200 "done"`)
+	})
+}
+
+func TestAnOutageUsesFewTriesHoweverLongItLasts(t *testing.T) {
+	withSettings(t, func(r *rig, current *atomic.Pointer[setting]) {
+		closed := &setting{workers: 1, run: func(context.Context) Result { return Result{Verdict: TurnedAway, Status: http.StatusTooManyRequests} }}
+		current.Store(closed)
+		id := r.submit("m", 0)
+		const outage = 3 * time.Hour
+		time.Sleep(outage)
+		if runs := int(closed.runs.Load()); runs <= maxTries || runs > triesToLongestBackoff+int(outage/(longestBackoff/2)) {
+			r.Errorf("the job was sent %d times, want more than its %d tries, and at most once a minute", runs, maxTries)
+		}
+		current.Store(lasting(0, 1, "done"))
+		time.Sleep(longestBackoff + time.Second)
+		r.want(r.state(id), `completed 8 200 "done"`)
 	})
 }
 

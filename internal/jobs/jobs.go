@@ -82,6 +82,8 @@ const (
 	Retry
 	// NoRoom means that nothing was sent. It costs no try.
 	NoRoom
+	// TurnedAway is a Retry for which no target did any work. Only the deadline ends a job for that.
+	TurnedAway
 )
 
 // Result is how a try went.

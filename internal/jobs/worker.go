@@ -23,6 +23,8 @@ const (
 	maxTries       = 30
 	firstBackoff   = time.Second
 	longestBackoff = 2 * time.Minute
+	// triesToLongestBackoff is how many tries count though they were turned away, so that the backoff grows.
+	triesToLongestBackoff = 7
 
 	firstRest   = 50 * time.Millisecond
 	longestRest = 5 * time.Second
@@ -114,6 +116,8 @@ func (s *Service) try(ctx context.Context, runner Runner, claim store.Claim) sto
 	case result.Verdict == NoRoom:
 		wait := max(restsPerWait*s.restQueue(job.Queue), result.RetryAfter)
 		return store.Outcome{Status: store.Queued, Uncounted: true, NotBefore: time.Now().Add(wait)}
+	case result.Verdict == TurnedAway && job.Tries > triesToLongestBackoff:
+		outcome.Status, outcome.Uncounted, outcome.NotBefore = store.Queued, true, time.Now().Add(backoff(job.Tries, result.RetryAfter))
 	case result.Verdict == Done || job.Tries >= maxTries:
 		outcome.Status = store.Failed
 	default:

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -60,7 +61,7 @@ func (c *call) settle(tenant, class string) *wire.Problem {
 		return wire.NewProblem(http.StatusBadRequest, "unknown_tenant", "There is no tenant %q.", tenant)
 	}
 	// The operator needs no key, but one that is given must be right.
-	if c.ownKey = sdkKey(c.original.Header); tenant == "" {
+	if c.ownKey = firstKey(c.original.Header, config.SDKKeyHeaders); tenant == "" {
 		if problem := c.identify(); problem != nil && c.ownKey+c.original.Header.Get(c.Config.ClientKeyHeader) != "" {
 			return problem
 		}

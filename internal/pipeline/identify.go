@@ -24,9 +24,11 @@ type caller struct {
 // identify finds the tenant, before any of the body is read.
 func (c *call) identify() *wire.Problem {
 	header := c.original.Header
-	c.ownKey = sdkKey(header)
+	c.ownKey = firstKey(header, config.SDKKeyHeaders)
 	if c.TenantFrom != "" {
 		if name := c.replacer.ReplaceAll(c.TenantFrom, ""); name != "" {
+			// Authorization may hold the login by which Caddy knew the caller, which no provider must see.
+			c.ownKey = firstKey(header, config.APIKeyHeaders)
 			return c.actAs(name)
 		}
 	} else if !c.Config.NeedsKey() {
@@ -61,8 +63,8 @@ func unauthorized(message string) *wire.Problem {
 	return &wire.Problem{Status: http.StatusUnauthorized, Code: "invalid_api_key", Message: message}
 }
 
-func sdkKey(header http.Header) string {
-	for _, name := range config.SDKKeyHeaders {
+func firstKey(header http.Header, names []string) string {
+	for _, name := range names {
 		if key := keyIn(header, name); key != "" {
 			return key
 		}

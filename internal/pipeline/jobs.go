@@ -30,7 +30,7 @@ const (
 // readJobWishes notes whether the caller takes a 202, and answers a repeat of a
 // request that became a job: run live, it would be done twice.
 func (c *call) readJobWishes() (repeated bool, problem *wire.Problem) {
-	if !slices.ContainsFunc(c.rules.Ladder.Steps, func(s degrade.Step) bool { return s.Kind == degrade.Async }) || c.request.Model == "" {
+	if _, ok := c.asyncStep(); !ok || c.request.Model == "" {
 		return false, nil
 	}
 	var wait time.Duration
@@ -54,6 +54,15 @@ func (c *call) readJobWishes() (repeated bool, problem *wire.Problem) {
 		return false, nil
 	}
 	return true, c.accept(job, err)
+}
+
+func (c *call) asyncStep() (degrade.Step, bool) {
+	for _, step := range c.rules.Ladder.Steps {
+		if step.Kind == degrade.Async {
+			return step, true
+		}
+	}
+	return degrade.Step{}, false
 }
 
 // readPrefer follows RFC 7240: preferences may span lines, and those not understood are ignored.
@@ -93,6 +102,10 @@ func (c *call) canQueue() bool {
 func (c *call) jobTerms() admission.Request {
 	terms := c.confinedTerms()
 	terms.Credential, terms.PromptTokens = 0, c.request.PromptTokens
+	if here := c.Config.Policy.LocalRegion; terms.SameRegion && here != "" {
+		// Another instance, or a later configuration, may stand in another region.
+		terms.Requirements = append(slices.Clip(terms.Requirements), admission.Requirement{Key: "region", Values: []string{here}})
+	}
 	targets := c.Router.Explain(terms, time.Now()).Targets
 	tooSmall := func(a admission.Assessment) bool { return a.Verdicts[0].Code == "context_window" }
 	if slices.ContainsFunc(targets, tooSmall) {

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/testenv"
 )
 
 var (
@@ -205,4 +207,40 @@ func TestLongJobsDoNotHoldUpThoseThatFitElsewhere(t *testing.T) {
 	p.awaitJob(short, "completed")
 	p.drain(http.MethodDelete, "b")
 	p.awaitJob(long, "completed")
+}
+
+func TestARequestThatTimesOutBecomesAJob(t *testing.T) {
+	a := newTarget(t, streamsThenHangs(""))
+	p := startProxy(t, a.block("a"), classBlock("default", "timeout 1s", ladder("async 1h")))
+	p.chat().fails(http.StatusGatewayTimeout, "upstream_timeout")
+	job := p.chat(async...).queued()
+	a.set(answersInKind("a"))
+	p.awaitJob(job, "completed")
+}
+
+func TestASameRegionJobKeepsToTheRegionThatAcceptedIt(t *testing.T) {
+	east, west := newTarget(t, answersInKind("east")), newTarget(t, answersInKind("west"))
+	targets := east.block("east", "region east") + west.block("west", "region west")
+	p := startProxy(t, "local_region east", targets, asyncClass)
+	p.drain(http.MethodPost, "east")
+	job := p.chat("Prefer", "respond-async", "X-Failover", "same-region").queued()
+	p.reload("llm_proxy", "local_region west", targets, asyncClass)
+	p.awaitJob(job, "failed").holds("response.body.error.code", "no_permitted_target")
+	wantRequests(t, west, 0)
+}
+
+func TestAnInstanceLeavesAFleetsJobThatItMayNotRun(t *testing.T) {
+	a, fleet := newTarget(t, answersInKind("a")), "store redis "+testenv.StartRedis(t).URL()
+	newer := []string{a.block("a", "model m", "model new"), asyncClass, fleet}
+	p := startProxy(t, newer...)
+	p.drain(http.MethodPost, "a")
+	unknown := p.post(chatPath, `{"model":"new"}`, async...).queued()
+	known := p.chat(async...).queued()
+
+	p.reload("llm_proxy", a.block("a"), asyncClass, fleet)
+	p.drain(http.MethodDelete, "a")
+	p.awaitJob(known, "completed")
+	p.do(http.MethodGet, unknown, nil).holds("status", "queued")
+	p.reload("llm_proxy", newer...)
+	p.awaitJob(unknown, "completed")
 }

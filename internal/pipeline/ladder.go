@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -51,6 +52,12 @@ func (c *call) answer(ctx context.Context) (*wire.Problem, error) {
 			if c.serveLesser(ctx, race, step) {
 				return c.conclude(ctx, last)
 			}
+		}
+	}
+	if step, ok := c.asyncStep(); ok && c.winner == nil && c.broken == nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		// Work that can wait is not lost to a target that took it and hung.
+		if served, problem := c.serveItself(step, last); served {
+			return problem, nil
 		}
 	}
 	if last.Action == admission.Exhausted {
@@ -161,11 +168,21 @@ func (c *call) fixedReply(text string) (contentType string, body []byte) {
 		return "", nil
 	}
 	body, _ = degrade.ReplyBody(request.API.Name, degrade.ReplyOptions{
-		ID: strings.ReplaceAll(c.record.ID, "-", ""), Model: request.Model, Text: text,
+		ID: c.replyID(), Model: request.Model, Text: text,
 		Stream: request.Stream, Usage: request.WantsUsage, Choices: request.Choices, Now: time.Now(),
 	})
 	if request.Stream {
 		return "text/event-stream", body
 	}
 	return "application/json", body
+}
+
+// replyID repeats the id of the response that a request continues, so that the caller's next turn goes on from there.
+func (c *call) replyID() string {
+	for _, state := range c.request.State {
+		if id, ok := strings.CutPrefix(state.Key, wire.ResponseIDPrefix); ok && state.Kind == wire.StateResponse {
+			return id
+		}
+	}
+	return strings.ReplaceAll(c.record.ID, "-", "")
 }

@@ -63,15 +63,21 @@ func (g *Gateway) HasRoom(job jobs.Terms) bool {
 		return false
 	}
 	terms := admission.Request{Class: g.classOf(job), Model: job.Model}
-	if api := p.apiAt(job.Path); api != nil {
+	api, tenant := p.apiAt(job.Path), g.Config.Tenants[job.Tenant]
+	if api != nil {
 		terms.API, terms.Untimed = api.Name, api.Auxiliary
 	}
 	p.restrict(&terms, job)
-	if tenant := g.Config.Tenants[job.Tenant]; tenant != nil {
+	allowed := job.Tenant == ""
+	if tenant != nil {
 		terms.Requirements = append(terms.Requirements, tenant.Requirements...)
+		allowed = tenant.AllowsClass(terms.Class) && tenant.AllowsModel(terms.Model)
 	}
-	// A job that no target may take is run, to be told so.
-	return g.Router.HasRoom(terms, time.Now()) || g.Router.Home(terms) == ""
+	if api == nil || !allowed || g.Router.Home(terms) == "" {
+		// The job is run to be told so, unless an instance with another configuration or region may yet take it.
+		return !g.Config.Store.Shared()
+	}
+	return g.Router.HasRoom(terms, time.Now())
 }
 
 // Run implements jobs.Runner. It takes the job through the pipeline of live requests, without the ladder.
@@ -125,8 +131,22 @@ func (c *call) runJob(job jobs.Terms) (jobs.Verdict, *wire.Problem) {
 		return jobs.Done, problem
 	case c.sent.Load() == 0:
 		return jobs.NoRoom, nil
+	case !slices.ContainsFunc(c.attempts, (*attempt).mayHaveBeenRun):
+		return jobs.TurnedAway, problem
 	}
 	return jobs.Retry, problem
+}
+
+// mayHaveBeenRun is false if the target was out of reach, or would not look at the request.
+func (a *attempt) mayHaveBeenRun() bool {
+	if a.failure == nil {
+		return a.answer != nil
+	}
+	switch a.failure.Cause {
+	case wire.RateLimited, wire.Overloaded, wire.OutOfCredit, wire.BadKey:
+		return false
+	}
+	return !a.trace.Connected.IsZero()
 }
 
 // admitJob holds a job against today's policy.

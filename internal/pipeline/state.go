@@ -15,8 +15,12 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// pinLookupTime is how long a request waits for the store.
-const pinLookupTime = time.Second
+const (
+	// pinLookupTime is how long a request waits for the store.
+	pinLookupTime = time.Second
+	// pinWriteTime is how long another instance may take to store the pin of an answer that it has relayed.
+	pinWriteTime = 100 * time.Millisecond
+)
 
 // pinKey is the same for all tenants for a response or conversation, so that another's is recognised.
 func pinKey(state wire.State, tenant string) string {
@@ -85,15 +89,12 @@ func (c *call) findHolder() (string, *wire.Problem) {
 	}
 	var byID, byContent string
 	for _, state := range c.request.State {
-		var pin store.Pin
-		if at := slices.IndexFunc(pins, func(p store.Pin) bool { return p.Key == pinKey(state, c.record.Tenant) }); at >= 0 {
-			pin = pins[at]
-		}
+		pin, pinned := c.pinOf(state, pins)
 		known := c.Clients[pin.Target] != nil
 		switch {
-		case known && pin.Owner != c.record.Tenant, !known && state.Kind == wire.StateResponse:
+		case pinned && pin.Owner != c.record.Tenant, !known && state.Kind == wire.StateResponse:
 			return "", wire.NewProblem(http.StatusNotFound, "state_not_found", "The response or conversation %q is not known here. It may have expired.", state.Key)
-		case known && (state.Kind == wire.StateResponse || state.Kind == wire.StateConversation):
+		case known && decides(state):
 			byID = pin.Target
 		case known:
 			byContent = pin.Target
@@ -109,7 +110,50 @@ func (c *call) lookUpPins() ([]store.Pin, error) {
 	}
 	ctx, cancel := context.WithTimeout(c.original.Context(), pinLookupTime)
 	defer cancel()
-	return c.Pins.Get(ctx, keys)
+	pins, err := c.Pins.Get(ctx, keys)
+	if latest, ok := c.latestIssued(); ok && err == nil && c.Config.Store.Shared() {
+		if _, pinned := c.pinOf(latest, pins); !pinned {
+			time.Sleep(pinWriteTime)
+			pins, err = c.Pins.Get(ctx, keys)
+		}
+	}
+	if err != nil && !c.holderIsAmong(pins) {
+		return nil, err
+	}
+	return pins, nil
+}
+
+// decides reports state whose holder outranks that of anything in the messages.
+func decides(state wire.State) bool {
+	return state.Kind == wire.StateResponse || state.Kind == wire.StateConversation
+}
+
+func (c *call) pinOf(state wire.State, pins []store.Pin) (store.Pin, bool) {
+	key := pinKey(state, c.record.Tenant)
+	if at := slices.IndexFunc(pins, func(p store.Pin) bool { return p.Key == key }); at >= 0 {
+		return pins[at], true
+	}
+	return store.Pin{}, false
+}
+
+// latestIssued is the state that the turn before most likely brought.
+func (c *call) latestIssued() (latest wire.State, found bool) {
+	for _, state := range c.request.State {
+		if state.Kind == wire.StateResponse {
+			return state, true
+		} else if state.Kind == wire.StateSigned {
+			latest, found = state, true
+		}
+	}
+	return latest, found
+}
+
+// holderIsAmong reports whether these pins settle where the request goes, whatever others there may be.
+func (c *call) holderIsAmong(pins []store.Pin) bool {
+	return slices.ContainsFunc(c.request.State, decides) && !slices.ContainsFunc(c.request.State, func(state wire.State) bool {
+		_, pinned := c.pinOf(state, pins)
+		return decides(state) && !pinned
+	})
 }
 
 // anyModelAt stands in for the model of a call that names only a response, since admission counts by model.

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/testenv"
 )
 
 const (
@@ -112,4 +114,32 @@ func TestPinsAndDrainsSurviveARestartAndPinsExpire(t *testing.T) {
 	eventually(t, "the pin expires", func() bool {
 		return p.do(http.MethodGet, responsesPath+"/resp_a/input_items", nil).status == http.StatusNotFound
 	})
+}
+
+func TestAFixedReplyLeavesAChainOfResponsesWhole(t *testing.T) {
+	a, b := newTarget(t, issues("resp_a")), newTarget(t, issues("resp_b"))
+	p := issuedByFallback(t, a, b, classBlock("default", ladder("reply Busy.")))
+	p.drain(http.MethodPost, "b")
+	busy := p.post(responsesPath, nextTurn("resp_b"), as("acme")...).has("LLM-Degraded", "reply")
+	p.drain(http.MethodDelete, "b")
+	p.post(responsesPath, nextTurn(busy.at("id")), as("acme")...).from("b", 1)
+}
+
+func TestAConversationStaysItsTenantsWhenItsTargetIsGone(t *testing.T) {
+	a := newTarget(t, answers(http.StatusOK, `{"id":"resp_a","object":"response","conversation":{"id":"conv_1"},"output":[]}`))
+	tenants, turn := tenantBlock("acme")+tenantBlock("other"), `{"model":"m","conversation":"conv_1"}`
+	p := startProxy(t, a.block("a", allAPIs), tenants)
+	p.post(responsesPath, turn, as("acme")...).from("a", 1)
+	p.reload("llm_proxy", a.block("renamed", allAPIs), tenants)
+	p.post(responsesPath, turn, as("other")...).fails(http.StatusNotFound, "state_not_found")
+	p.post(responsesPath, turn, as("acme")...).from("renamed", 1)
+}
+
+func TestACachedResponseDecidesWhileTheStoreIsDown(t *testing.T) {
+	redis := testenv.StartRedis(t)
+	p := issuedByFallback(t, newTarget(t, issues("resp_a")), newTarget(t, issues("resp_b")), "store redis "+redis.URL())
+	redis.Kill()
+	const file = `"input":[{"role":"user","content":[{"type":"input_file","file_id":"file-1"}]}]`
+	p.post(responsesPath, `{"model":"m","previous_response_id":"resp_b",`+file+`}`, as("acme")...).from("b", 1)
+	p.post(responsesPath, `{"model":"m",`+file+`}`, as("acme")...).fails(http.StatusServiceUnavailable, "store_unavailable")
 }

@@ -56,6 +56,7 @@ func TestATenantKeepsToItsClassesAndModels(t *testing.T) {
 	p.chat(as("root", "X-Class", "vip")...).from("a", 1)
 	p.post(chatPath, `{"model":"secret-model"}`, as("acme")...).fails(http.StatusForbidden, "model_forbidden")
 	p.post(chatPath, `{"model":"m","models":["secret-model"]}`, as("acme")...).fails(http.StatusForbidden, "reroute_forbidden")
+	p.post(chatPath, `{"model":"m","models":["secret-model"],"provider":{"sort":"price"}}`, as("acme")...).fails(http.StatusForbidden, "reroute_forbidden")
 	p.do(http.MethodGet, "/v1/models", nil, as("acme")...).holds("data.#.id", `["m","open-one"]`)
 	p.do(http.MethodGet, "/v1/models/secret-model", nil, as("acme")...).fails(http.StatusNotFound, "model_not_found")
 	wantRequests(t, a, 2)
@@ -85,6 +86,18 @@ func TestTenantFromTakesCaddysOwnIdentity(t *testing.T) {
 	p.chat("X-User", "stranger").fails(http.StatusForbidden, "unknown_tenant")
 	p.chat().fails(http.StatusUnauthorized, "invalid_api_key")
 	wantRequests(t, us, 0)
+}
+
+func TestALoginTokenIsNotPassedThrough(t *testing.T) {
+	a := newTarget(t, streams(wholeStream("a")))
+	p := startSite(t, "vars user {header.X-User}\nllm_proxy {\ntenant_from {vars.user}\n}", a.block("a", "api_key passthrough")+"tenant acme")
+	login := []string{"X-User", "acme", "Authorization", "Bearer login-token"}
+	p.chat(login...).fails(http.StatusUnauthorized, "invalid_api_key")
+	wantRequests(t, a, 0)
+	p.chat(append(login, "X-Api-Key", "own-key")...).from("a", 1)
+	if got := a.seen()[0].Header.Get("Authorization"); got != "Bearer own-key" {
+		t.Errorf("the target was sent %q", got)
+	}
 }
 
 func TestOneCallersOwnKeyAffectsNobodyElse(t *testing.T) {

@@ -120,25 +120,32 @@ func (c *capper) lowerLimits(limit int) (lowest int) {
 			lowest = min(lowest, tokens)
 		}
 	}
-	// A limit that the target would ignore is renamed, since some targets refuse two.
+	// A limit that the target would ignore or refuse is renamed, since some targets refuse two.
 	renamed := -1
-	if !slices.ContainsFunc(c.limits, func(m limitMember) bool { return c.given(m) && (m.key == c.own || m.key == c.rule.field) }) {
+	if !slices.ContainsFunc(c.limits, func(m limitMember) bool {
+		return c.given(m) && (m.key == c.own || m.key == c.rule.field) && !c.outdated(m)
+	}) {
 		renamed = max(0, slices.IndexFunc(c.limits, c.given))
 	}
 	for i, m := range c.limits {
 		switch tokens, ok := c.number(m.value); {
 		case i == renamed:
 			c.edits = append(c.edits, edit{m.whole, c.ownMember(max(lowest, c.rule.least))})
-		case !c.given(m):
+		case !c.given(m), c.outdated(m):
 			// Null may outrank a real limit, and a number in its place would be a second one.
 			c.edits = append(c.edits, edit{span: m.whole})
-		case ok:
+		case ok && !slices.ContainsFunc(c.limits, c.outdated):
 			c.set(m.value, min(tokens, limit))
 		default:
 			c.set(m.value, lowest)
 		}
 	}
 	return lowest
+}
+
+// outdated reports max_tokens for a target that wants its successor, and may refuse it.
+func (c *capper) outdated(m limitMember) bool {
+	return m.key == "max_tokens" && c.own == "max_completion_tokens"
 }
 
 // lowerBudgets leaves half the output for the answer, or as near as is valid. It fails if nothing is.

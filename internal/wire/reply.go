@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// ResponseIDPrefix begins the id of a response in the Responses API.
+const ResponseIDPrefix = "resp_"
+
 // Reply is an answer that the proxy gives itself. It reports no tokens used.
 type Reply struct {
 	// ID follows the prefix that the API gives its ids.

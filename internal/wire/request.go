@@ -39,6 +39,7 @@ type Request struct {
 	// Conversation is the same for every turn of one conversation.
 	Conversation uint64
 	// Reroute names a field that could send the request elsewhere from the target, or is empty.
+	// Of several, it is "models", which changes the model too.
 	Reroute string
 	// State is the provider-bound state that the body names: the latest few of each kind, oldest first.
 	State []State
@@ -125,7 +126,7 @@ func (f *fields) take(quotedKey []byte, value member) {
 	case "tools", "functions":
 		f.request.Tools = f.request.Tools || value.elements > 0
 	case "models", "provider", "inference_geo":
-		if !isEmpty(f.parse(value.span)) {
+		if !isEmpty(f.parse(value.span)) && f.request.Reroute != "models" {
 			f.request.Reroute = folded
 		}
 	default:

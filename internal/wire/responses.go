@@ -142,7 +142,7 @@ func responsesReply(r Reply) []byte {
 		return fmt.Sprintf(`{"id":%s,"object":"response","created_at":%d,"status":"%s","error":null,"incomplete_details":null,`+
 			`"instructions":null,"metadata":{},"model":%s,"output":[%s],"parallel_tool_calls":true,"store":false,"temperature":null,`+
 			`"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_p":null,"usage":%s}`,
-			quote("resp_"+r.ID), r.Now.Unix(), status, quote(r.Model), output, usage)
+			quote(ResponseIDPrefix+r.ID), r.Now.Unix(), status, quote(r.Model), output, usage)
 	}
 	message := item("completed", part(text))
 	opened, completed := response("in_progress", "", "null"), response("completed", message, noUsage)
