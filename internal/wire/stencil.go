@@ -18,6 +18,8 @@ type hole struct {
 	depth int
 	// text demands a string that is not empty. Otherwise any value fits.
 	text bool
+	// varies is false while the value has been the same in every delta, as an id is. It is then compared, not scanned.
+	varies bool
 }
 
 // scan reports whether data is a valid object, and notes its holes. The stencil fits nothing until keep.
@@ -26,7 +28,7 @@ func (st *stencil) scan(data []byte, varying *place) bool {
 	s := scanner{data: data, place: varying, onMark: func(m mark, at span, depth int) {
 		isText := data[at.start] == '"' && at.end-at.start > len(`""`)
 		if at.end <= longestStencil && (m == markIgnored || isText) {
-			st.holes = append(st.holes, hole{at, depth, m == markText})
+			st.holes = append(st.holes, hole{span: at, depth: depth, text: m == markText, varies: m == markText})
 		}
 	}}
 	return data[0] == '{' && s.document()
@@ -40,12 +42,18 @@ func (st *stencil) keep(data []byte) {
 }
 
 func (st *stencil) fits(data []byte) bool {
-	if len(st.data) == 0 {
-		return false
-	}
+	return len(st.data) > 0 && (st.fitsThrough(data, false) || st.fitsThrough(data, true))
+}
+
+// fitsThrough lets data differ in the holes known to vary, or else in all, and then notes which do.
+func (st *stencil) fitsThrough(data []byte, all bool) bool {
 	s := scanner{data: data}
 	i, from := 0, 0
-	for _, h := range st.holes {
+	for at := range st.holes {
+		h := &st.holes[at]
+		if !h.varies && !all {
+			continue
+		}
 		if !bytes.HasPrefix(data[i:], st.data[from:h.start]) {
 			return false
 		}
@@ -53,7 +61,7 @@ func (st *stencil) fits(data []byte) bool {
 		if i = s.value(start, h.depth); i == failed || h.text && (data[start] != '"' || i-start == len(`""`)) {
 			return false
 		}
-		from = h.end
+		h.varies, from = h.varies || !bytes.Equal(data[start:i], st.data[h.start:h.end]), h.end
 	}
 	if !bytes.HasPrefix(data[i:], st.data[from:]) {
 		return false
