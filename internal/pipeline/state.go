@@ -139,9 +139,10 @@ func (c *call) pinOf(state wire.State, pins []store.Pin) (store.Pin, bool) {
 // latestIssued is the state that the turn before most likely brought.
 func (c *call) latestIssued() (latest wire.State, found bool) {
 	for _, state := range c.request.State {
-		if state.Kind == wire.StateResponse {
+		switch state.Kind {
+		case wire.StateResponse:
 			return state, true
-		} else if state.Kind == wire.StateSigned {
+		case wire.StateSigned:
 			latest, found = state, true
 		}
 	}
