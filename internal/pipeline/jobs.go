@@ -92,11 +92,6 @@ func (c *call) fingerprint() [sha256.Size]byte {
 	return [sha256.Size]byte(digest.Sum(nil))
 }
 
-// canQueue is false when only the caller's own key, which is never stored, could run the job.
-func (c *call) canQueue() bool {
-	return c.wantsJob && c.Router.Home(c.jobTerms()) != ""
-}
-
 // jobTerms leaves out the targets whose window the prompt cannot fit. Jobs with
 // equal terms share a queue, in which one that needs more would hold up the rest.
 func (c *call) jobTerms() admission.Request {
@@ -121,11 +116,18 @@ func (c *call) jobTerms() admission.Request {
 }
 
 // queue stores the request as the caller sent it, uncapped and untrimmed, and answers 202.
-func (c *call) queue(deadline time.Duration) *wire.Problem {
+// It does not serve when only the caller's own key, which is never stored, could run the job.
+func (c *call) queue(deadline time.Duration) (served bool, problem *wire.Problem) {
+	if !c.wantsJob {
+		return false, nil
+	}
 	terms := c.jobTerms()
+	if c.Router.Home(terms) == "" {
+		return false, nil
+	}
 	ctx, cancel := context.WithTimeout(c.original.Context(), jobStoreTime)
 	defer cancel()
-	return c.accept(c.Jobs.Submit(ctx, jobs.Submission{
+	return true, c.accept(c.Jobs.Submit(ctx, jobs.Submission{
 		Terms: jobs.Terms{
 			Route: c.Name, Tenant: c.record.Tenant, Class: terms.Class, Model: terms.Model, Path: wire.Prefix + c.request.API.Path,
 			Priority: c.rules.Admission.Priority, Requirements: terms.Requirements, SameRegion: terms.SameRegion, OptedIn: c.optedIn,

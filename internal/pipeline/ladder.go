@@ -56,7 +56,7 @@ func (c *call) answer(ctx context.Context) (*wire.Problem, error) {
 	}
 	if step, ok := c.asyncStep(); ok && c.winner == nil && c.broken == nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		// Work that can wait is not lost to a target that took it and hung.
-		if served, problem := c.serveItself(step, last); served {
+		if served, problem := c.queue(step.Deadline); served {
 			return problem, nil
 		}
 	}
@@ -138,11 +138,7 @@ func (c *call) serveItself(step degrade.Step, last admission.Step) (served bool,
 	applied := []string{string(step.Kind)}
 	switch step.Kind {
 	case degrade.Async:
-		if !c.canQueue() {
-			return false, nil
-		}
-		c.record.Degraded = applied
-		return true, c.queue(step.Deadline)
+		return c.queue(step.Deadline)
 	case degrade.Reply:
 		contentType, body := c.fixedReply(step.Text)
 		if body == nil {

@@ -22,7 +22,7 @@ var (
 // The series belong to the process, so that they count on across reloads.
 var (
 	requests      = newCounter("requests_total", "Requests, by what the client got.", "class", "model", "outcome")
-	ownErrors     = newCounter("request_errors_total", "Error responses, by the code of the proxy or as upstream_error.", "class", "model", "code")
+	requestErrors = newCounter("request_errors_total", "Error responses, by the code of the proxy or as upstream_error.", "class", "model", "code")
 	degradedSteps = newCounter("degraded_steps_total", "Steps of degraded service that were applied to requests.", "class", "model", "step")
 	attainment    = newCounter("objective_requests_total", "Requests that met or missed the normal or the degraded objective.",
 		"class", "model", "metric", "percentile", "objective", "result")

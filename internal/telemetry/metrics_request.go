@@ -18,7 +18,7 @@ func CountRequest(r *Request) {
 	}
 	requests.with(labels{r.Class, r.Model, string(r.Outcome)}).Inc()
 	if r.Code != "" {
-		ownErrors.with(labels{r.Class, r.Model, r.Code}).Inc()
+		requestErrors.with(labels{r.Class, r.Model, r.Code}).Inc()
 	}
 	for _, step := range r.Degraded {
 		degradedSteps.with(labels{r.Class, r.Model, step}).Inc()

@@ -127,6 +127,8 @@ func (c *capper) lowerLimits(limit int) (lowest int) {
 	}) {
 		renamed = max(0, slices.IndexFunc(c.limits, c.given))
 	}
+	// The limit that stays must carry the value of an outdated one that goes.
+	merged := slices.ContainsFunc(c.limits, c.outdated)
 	for i, m := range c.limits {
 		switch tokens, ok := c.number(m.value); {
 		case i == renamed:
@@ -134,7 +136,7 @@ func (c *capper) lowerLimits(limit int) (lowest int) {
 		case !c.given(m), c.outdated(m):
 			// Null may outrank a real limit, and a number in its place would be a second one.
 			c.edits = append(c.edits, edit{span: m.whole})
-		case ok && !slices.ContainsFunc(c.limits, c.outdated):
+		case ok && !merged:
 			c.set(m.value, min(tokens, limit))
 		default:
 			c.set(m.value, lowest)
