@@ -75,7 +75,14 @@ func TestCallsAsConfiguredOnEveryAPI(t *testing.T) {
 // Provisioning uses a transport's settings up, and a test provisions one for each round.
 func TestTrustsTheConfiguredAuthorityInEveryRound(t *testing.T) {
 	region := startRegion(t, sim.Options{})
-	server := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: region.Addr()}))
+	front := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: region.Addr()})
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Otherwise the answer's first write closes a body that is still being forwarded, which cuts the answer.
+		if err := http.NewResponseController(w).EnableFullDuplex(); err != nil {
+			t.Error(err)
+		}
+		front.ServeHTTP(w, r)
+	}))
 	defer server.Close()
 	trust := fmt.Sprintf(`,"transport":{"tls":{"ca":{"provider":"inline","trusted_ca_certs":[%q]}}}`, base64.StdEncoding.EncodeToString(server.Certificate().Raw))
 	if report := runAt(t, server.URL+"/v1", trust, oneStep); !report.Steps[0].Complete || report.Steps[0].Failed > 0 {
