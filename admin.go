@@ -8,9 +8,9 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/history"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
 

@@ -15,13 +15,13 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/durable"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/gauges"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/history"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/gauges"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/durable"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/probes"
 )

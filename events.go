@@ -7,7 +7,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
 // eventBacklog is how many decisions may wait for slow subscribers. Later ones reach only the log and the admin API.

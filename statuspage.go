@@ -8,8 +8,8 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/page"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/page"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
 
 // statusPage serves the read-only status page. It checks no credentials: the handlers before it must.

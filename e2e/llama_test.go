@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/testenv"
 )
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/testenv"
 )
 

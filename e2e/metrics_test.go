@@ -15,7 +15,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
 func startRegion(t *testing.T, key string, fault sim.Fault) *sim.Region {

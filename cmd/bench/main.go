@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/bench"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/bench"
 )
 
 type settings struct {

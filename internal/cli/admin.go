@@ -16,7 +16,7 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator"
 )
 
 const adminTimeout = 30 * time.Second

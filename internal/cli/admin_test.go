@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator/operatortest"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator/operatortest"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
 

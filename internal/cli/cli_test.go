@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
 func execute(t *testing.T, args ...string) (stdout string, err error) {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
 )
 
 // The demo sends a round of calls each second, with answers short enough to

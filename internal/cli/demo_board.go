@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
 // condition is a state that the demo can put a region in.

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"net/url"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/page"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/page"
 )
 
 // buttons serves the demo's copy of the status page, and what its buttons call.

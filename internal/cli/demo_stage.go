@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/page"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/page"
 )
 
 const (

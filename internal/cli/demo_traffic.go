@@ -12,8 +12,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
 const (

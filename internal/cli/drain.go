@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
 
 const drainPoll = 500 * time.Millisecond

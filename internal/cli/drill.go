@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
 )
 
 // defaultsRecovery leaves time for the plugin's own dwell and ramp, and for a

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/term"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 

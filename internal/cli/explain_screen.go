@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
 
 func drawExplanation(e status.Explanation) *screen {

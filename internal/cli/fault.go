@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
 type faultFlags struct {

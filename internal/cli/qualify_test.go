@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/qualify"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
 )
 
 // qualifyRig is a region and a config that lists it, beside a target whose key is not at hand.

@@ -5,7 +5,7 @@ import (
 	"io"
 	"text/tabwriter"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/drill"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
 )
 
 func writeTable(w io.Writer, results []drill.Result) error {

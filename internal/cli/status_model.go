@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
 
 // shownTargets is the most rows in a table without --all.

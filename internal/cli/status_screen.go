@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/history"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
 
 func (m modelLineups) columns(report status.Report, targets []string) [][]string {

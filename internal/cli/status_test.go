@@ -13,10 +13,10 @@ import (
 	"unicode"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/operator/operatortest"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator/operatortest"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 )
 
 func expectToFit(t *testing.T, text string, mostLines int) {

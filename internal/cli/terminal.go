@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
 const wiredParts = "dynamic llm_failover\nlb_policy llm_failover\ntransport llm_failover\n"

@@ -11,7 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 

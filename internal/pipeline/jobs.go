@@ -14,8 +14,8 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 

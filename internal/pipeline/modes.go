@@ -14,8 +14,8 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/status"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
 // modePool keeps a class's modes for as long as a loaded configuration gives it a ladder.

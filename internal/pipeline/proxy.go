@@ -15,10 +15,10 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/pins"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/pins"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )

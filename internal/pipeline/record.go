@@ -10,7 +10,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
 // end completes the record and hands it on. It also runs when the response is aborted.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/jobs"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/store"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )

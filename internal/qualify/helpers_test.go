@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/sim"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
 var ample = Limits{Requests: 2000, Tokens: 10_000_000, Concurrency: 128}

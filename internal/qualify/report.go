@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
 // Report is the result of a test.

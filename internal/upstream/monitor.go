@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
