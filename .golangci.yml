@@ -20,6 +20,10 @@ linters:
     presets:
       # Close, Flush, Remove and printing, whose errors leave nothing to do.
       - std-error-handling
+    rules:
+      # These tests stand outside the package to keep the simulator to its API.
+      - path: ^admission/[a-z_]+_test\.go$
+        text: dot.imports
 
 formatters:
   enable:

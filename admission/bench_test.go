@@ -1,10 +1,13 @@
-package admission
+package admission_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 // peers has evidence for every target. With away set, they are remote and home is down.
@@ -50,7 +53,7 @@ func forEachLayout(b *testing.B, serve func(a *Attempt, now time.Time)) {
 				request.PromptTokens = 1000
 				loop(b, func() {
 					now = now.Add(10 * time.Microsecond)
-					request.Conversation, request.Received = mix(request.Conversation+1), now
+					request.Conversation, request.Received = w.arrivals.Uint64(), now
 					race := w.router.Begin(request, now)
 					serve(race.Next(now).Attempt, now)
 					race.Close(now)
@@ -70,7 +73,7 @@ func BenchmarkChoose(b *testing.B) {
 func BenchmarkRequest(b *testing.B) {
 	forEachLayout(b, func(a *Attempt, now time.Time) {
 		a.Connected(true, now)
-		now = now.Add(200*ms + time.Duration(mix(uint64(now.UnixNano()))%50)*ms)
+		now = now.Add(200*ms + rand.N(50*ms))
 		a.FirstToken(now)
 		a.Finish(Outcome{Result: Completed, Streaming: sec, LongestGap: 50 * ms, OutputTokens: 20}, now.Add(sec))
 	})
@@ -89,7 +92,8 @@ func BenchmarkWaiters(b *testing.B) {
 				race.Next(now)
 				return race
 			}
-			running, queue := w.router.Begin(request, now).Next(now).Attempt, make([]*Race, count)
+			holder, queue := w.router.Begin(request, now), make([]*Race, count)
+			running := holder.Next(now).Attempt
 			for i := range queue {
 				queue[i] = join()
 			}
@@ -98,8 +102,8 @@ func BenchmarkWaiters(b *testing.B) {
 				running.Connected(true, now)
 				running.FirstToken(now)
 				running.Finish(Outcome{Result: Completed}, now)
-				running.race.Close(now)
-				running, queue[i] = queue[i].Next(now).Attempt, join()
+				holder.Close(now)
+				holder, running, queue[i] = queue[i], queue[i].Next(now).Attempt, join()
 				i = (i + 1) % count
 			})
 		})

@@ -1,9 +1,11 @@
-package admission
+package admission_test
 
 import (
 	"slices"
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func TestConfiguredCapacitySpills(t *testing.T) {
@@ -76,7 +78,7 @@ func TestQueueOfOtherClients(t *testing.T) {
 	wantVerdict(t, w.assess("local"), GateCapacity, "", "it has room")
 	report(12)
 	wantVerdict(t, w.assess("local"), GateCapacity, "queueing", "12 wait in its queue")
-	w.runFor(queueMemory)
+	w.runFor(QueueMemory)
 	wantVerdict(t, w.assess("local"), GateCapacity, "", "it has room")
 	report(12, 12, 0, 0, 0, 0, 0, 0, 0, 0)
 	wantBetween(t, "the local share once the queue is gone", func() float64 {

@@ -1,8 +1,10 @@
-package admission
+package admission_test
 
 import (
 	"fmt"
 	"testing"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func withKey(credential uint64) func(*call) { return func(c *call) { c.Credential = credential } }
@@ -12,7 +14,7 @@ func TestOneCallersKeySaysNothingOfTheTarget(t *testing.T) {
 		local, near, _ := threeRegions()
 		local.Passthrough = true
 		local.fault = func(j *job) fault {
-			if j.attempt.credential != 1 {
+			if j.credential != 1 {
 				return fault{result: result}
 			}
 			return fault{}
@@ -36,7 +38,6 @@ func TestNamesAndKeysLeaveNoLastingMemory(t *testing.T) {
 		local := region("local", 0)
 		local.Models[0].Pattern, local.Passthrough, local.ProbeInterval = "*", passthrough, 0
 		w := newWorld(1, []Class{chatClass(800 * ms)}, local)
-		quotas := &w.router.route("any").options[0].deployment.quotas
 		for i := range 10_000 {
 			request := w.request()
 			request.Model, request.Credential = fmt.Sprint("model", i), uint64(i+1)
@@ -46,11 +47,11 @@ func TestNamesAndKeysLeaveNoLastingMemory(t *testing.T) {
 			a.Finish(Outcome{Result: RateLimited}, w.now())
 			race.Close(w.now())
 		}
-		wantBetween(t, "quotas at the peak", len(quotas.byModel), 1, mostQuotas)
-		wantBetween(t, "cooldowns told to the fleet", len(w.cooldowns), 0, mostQuotas)
-		w.runFor(3 * holdTime)
+		wantBetween(t, "quotas at the peak", w.router.QuotasKept("any"), 1, MostQuotas)
+		wantBetween(t, "cooldowns told to the fleet", len(w.cooldowns), 0, MostQuotas)
+		w.runFor(3 * HoldTime)
 		w.ask(withKey(1))
-		wantBetween(t, "quotas afterwards", len(quotas.byModel), 0, 0)
+		wantBetween(t, "quotas afterwards", w.router.QuotasKept("any"), 0, 0)
 	}
 }
 

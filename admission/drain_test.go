@@ -1,9 +1,11 @@
-package admission
+package admission_test
 
 import (
 	"slices"
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func TestDrainMovesTrafficAsAFailureDoes(t *testing.T) {

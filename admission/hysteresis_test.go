@@ -1,8 +1,10 @@
-package admission
+package admission_test
 
 import (
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func TestBlipDoesNotExclude(t *testing.T) {
@@ -71,7 +73,7 @@ func TestRampReturnsEachConversationOnce(t *testing.T) {
 	w.runFor(15 * sec)
 	wantBetween(t, "the local share halfway", w.next(10*sec, 800*ms).share("local"), 0.35, 0.65)
 	ramping := func(c *call) {
-		for unitHash(c.Conversation, ^w.router.sites["local"].seed) < 0.9 {
+		for w.router.RampPosition("local", c.Conversation) < 0.9 {
 			c.Conversation++
 		}
 	}
@@ -139,7 +141,7 @@ func TestStateSurvivesAReloadButNotANewAddress(t *testing.T) {
 		t.Errorf("the call in flight ended %q", streaming.result)
 	}
 	w.router.Close()
-	wantBetween(t, "state kept after the last router", len(w.ledger.nodes.items)+len(w.ledger.lanes.items), 0, 0)
+	wantBetween(t, "state kept after the last router", w.ledger.StateKept(), 0, 0)
 }
 
 func TestTighterObjectiveAppliesToEvidenceAlreadyHeld(t *testing.T) {

@@ -1,10 +1,12 @@
-package admission
+package admission_test
 
 import (
 	"fmt"
 	"math"
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 const (

@@ -1,8 +1,10 @@
-package admission
+package admission_test
 
 import (
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func asJob(c *call) { c.Class, c.Background, c.Stream, c.patience = "batch", true, false, forever }
@@ -88,7 +90,7 @@ func TestJobLeavesASlotThatALiveRequestWaitsFor(t *testing.T) {
 	waiter := w.send()
 	w.runFor(101 * ms)
 	wantVerdict(t, w.assess("local", asJob), GateCapacity, "yielding", "1 live requests wait")
-	w.runFor(slotPoll)
+	w.runFor(SlotPoll)
 	wantPath(t, waiter, "local")
 }
 

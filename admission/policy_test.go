@@ -1,7 +1,9 @@
-package admission
+package admission_test
 
 import (
 	"testing"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func TestPolicyGate(t *testing.T) {

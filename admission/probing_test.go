@@ -1,8 +1,10 @@
-package admission
+package admission_test
 
 import (
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 // probesIn counts each server's probes over the coming span.
@@ -25,7 +27,7 @@ func TestProbeCost(t *testing.T) {
 	far.ProbeOnlySuspect = true
 	w := newWorld(1, []Class{class}, local, near, far)
 	w.load(1, 2*time.Hour)
-	wantBetween(t, "probes at the start", w.probesIn(20 * sec)["near"], minSamples, minSamples)
+	wantBetween(t, "probes at the start", w.probesIn(20 * sec)["near"], MinSamples, MinSamples)
 
 	calm := w.probesIn(time.Hour)
 	wantBetween(t, "probes an hour under live traffic", calm["local"], 0, 0)
@@ -35,7 +37,7 @@ func TestProbeCost(t *testing.T) {
 	local.fail(fault{result: Failed})
 	wantBetween(t, "probes in ten minutes of an excluded target", w.probesIn(10 * time.Minute)["local"], 110, 125)
 
-	w.runUntil(2*time.Hour + recentUse)
+	w.runUntil(2*time.Hour + RecentUse)
 	for name, probes := range w.probesIn(time.Hour) {
 		wantBetween(t, "probes of an unused model at "+name, probes, 0, 0)
 	}

@@ -1,4 +1,4 @@
-package admission
+package admission_test
 
 import (
 	"fmt"
@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 const historyLength = 90 * sec
@@ -97,7 +99,7 @@ func TestPolicyIsNeverViolated(t *testing.T) {
 				"requirement":  c.Requirements != nil && s.Labels["residency"] != "eu",
 				"same region":  c.SameRegion && s.Region != "local",
 				"no failover":  c.NoFailover && len(c.jobs) > 0 && c.jobs[0].server != s,
-				"drain":        *w.router.sites[s.Name].drained,
+				"drain":        w.router.IsDrained(s.Name),
 				"state":        c.Only != nil && !slices.Contains(c.Only, s.Name),
 				"credential":   s.Passthrough && (c.Credential == 0 || c.Background),
 				"max attempts": len(c.jobs) >= 3,
@@ -127,15 +129,15 @@ func TestCapacityHoldsAndEverySlotIsReleasedOnce(t *testing.T) {
 					t.Errorf("%s held %d with a capacity of %d", s.Name, s.maxHeld, capacity)
 				}
 			}
-			if n := w.router.sites[s.Name].node; n.waiters != 0 || n.jobs.inFlight != 0 {
-				t.Errorf("%s still counts %d waiters and %d jobs", s.Name, n.waiters, n.jobs.inFlight)
+			if waiters, jobs := w.router.WaitersAndJobs(s.Name); waiters != 0 || jobs != 0 {
+				t.Errorf("%s still counts %d waiters and %d jobs", s.Name, waiters, jobs)
 			}
 			// Only probes can still be running.
-			if counted := w.assess(s.Name).InFlight; counted != s.held || s.held > mostProbes {
+			if counted := w.assess(s.Name).InFlight; counted != s.held || s.held > MostProbes {
 				t.Errorf("%s holds %d, and %d are counted", s.Name, s.held, counted)
 			}
 		}
-		if waiting := len(w.ledger.waiters); waiting > 0 {
+		if waiting := w.ledger.Waiters(); waiting > 0 {
 			t.Errorf("%d requests still wait for a slot", waiting)
 		}
 	})
@@ -154,7 +156,7 @@ func TestNoReturnBeforeDwellWhileAnotherTargetHasRoom(t *testing.T) {
 				case Excluded:
 					excludedAt[key] = d.At
 				case Recovering, Admitted:
-					if within(excludedAt[key], d.At, 3*sec) {
+					if since, ok := excludedAt[key]; ok && d.At.Sub(since) < 3*sec {
 						early = append(early, d)
 					}
 				}
@@ -232,7 +234,7 @@ func TestShortCutsChangeNoChoice(t *testing.T) {
 	forEachHistory(t, func(t *testing.T, seed uint64) {
 		w, want, compared := randomHistoryOf(seed, 15), map[*call]string{}, 0
 		w.onNext = func(c *call) {
-			if len(c.jobs) == 0 && c.race.granted == nil && c.race.looser == nil {
+			if len(c.jobs) == 0 && c.race.IsPlain() {
 				want[c] = w.router.Explain(c.Request, w.now()).Choice
 			} else {
 				delete(want, c)
@@ -259,15 +261,11 @@ func TestKeptWeighingsMatchTheEvidence(t *testing.T) {
 			w.bind()
 		})
 		w.every(730*ms, func() {
-			race := w.router.glance(w.request(), w.router.route(testModel), w.now())
-			for _, s := range race.surveyAll(w.now()) {
-				fresh := race.seat(s.option).judgeTail(race.class.Objectives, w.now())
-				if !s.home && race.leeway(w.now()) == 1 && (s.proven != fresh.proven || !s.hinted && s.slack != fresh.slack) {
-					t.Fatalf("at %s, %s is weighed as %+v, against %+v", w.clock, s.target.Name, s, fresh)
-				}
+			if stale := w.router.StaleWeighing(w.request(), w.now()); stale != "" {
+				t.Fatalf("at %s, the kept weighing of %s is stale", w.clock, stale)
 			}
 		})
 		// All evidence goes stale in the end.
-		w.runUntil(historyLength + probeMemory)
+		w.runUntil(historyLength + ProbeMemory)
 	})
 }

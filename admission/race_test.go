@@ -1,9 +1,11 @@
-package admission
+package admission_test
 
 import (
 	"fmt"
 	"sync"
 	"testing"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func TestOnlyTheFirstTokenWins(t *testing.T) {
@@ -42,10 +44,10 @@ func TestClientChosenNamesCannotGrowStateWithoutBound(t *testing.T) {
 	local.Models[0].Pattern = "*"
 	local.fail(fault{result: RateLimited})
 	w := newWorld(1, []Class{chatClass(800 * ms)}, local)
-	for i := range 3 * mostQuotas {
+	for i := range 3 * MostQuotas {
 		w.ask(func(c *call) { c.Model = fmt.Sprint("model", i) })
 	}
-	wantBetween(t, "quotas kept", len(w.router.route("any").options[0].deployment.quotas.byModel), 1, mostQuotas)
+	wantBetween(t, "quotas kept", w.router.QuotasKept("any"), 1, MostQuotas)
 }
 
 func TestConcurrentRacesKeepToCapacity(t *testing.T) {

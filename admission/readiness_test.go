@@ -1,8 +1,10 @@
-package admission
+package admission_test
 
 import (
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func TestIdleGaugesDoNotMakeATargetReady(t *testing.T) {
@@ -19,7 +21,7 @@ func TestStallPausesNewTrafficBeforeAnyIsLate(t *testing.T) {
 	local, near, _ := threeRegions()
 	w := quietWorld(chatClass(800*ms), local, near)
 	local.fail(fault{stall: true})
-	for range stallRun {
+	for range StallRun {
 		w.send()
 	}
 	w.runFor(400 * ms)

@@ -1,8 +1,10 @@
-package admission
+package admission_test
 
 import (
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func relaxedTo(limit time.Duration) func(*call) {
@@ -99,8 +101,8 @@ func TestRelaxedRaceHedgesLaterAndStillCountsLateness(t *testing.T) {
 		w.runUntil(step.Until.Sub(epoch))
 	}
 	wantBetween(t, "the hedge time", w.clock-began, 2*sec, 2800*ms)
-	if !step.Hedge || first.grade <= 1 {
-		t.Errorf("got %+v, and a grade of %g for the first attempt", step, first.grade)
+	if !step.Hedge || first.Grade() <= 1 {
+		t.Errorf("got %+v, and a grade of %g for the first attempt", step, first.Grade())
 	}
 }
 
@@ -111,7 +113,7 @@ func TestReducedRequestsProveNothing(t *testing.T) {
 	local.fail(fault{})
 	w.load(20, 20*sec, reduced)
 	w.runFor(10 * sec)
-	if w.assess("local").Proven || w.router.route(testModel).options[0].deployment.firstToken.known() {
+	if w.assess("local").Proven || w.router.KnowsNormalTime(testModel) {
 		t.Error("reduced requests were taken as proof, or as normal")
 	}
 	local.failBetween(w.clock, w.clock+2*sec, fault{delay: sec})
@@ -131,7 +133,7 @@ func TestReduceLetsATrimmedPromptFit(t *testing.T) {
 	local.Models[0].ContextWindow = 1000
 	w := newWorld(1, []Class{chatClass(800 * ms)}, local)
 	c := w.ask(func(c *call) { c.PromptTokens, c.onShortage = 5000, func(r *Race) { r.Reduce(500, 10) } })
-	if wantPath(t, c, "local"); !c.jobs[0].attempt.reduced {
+	if wantPath(t, c, "local"); !c.jobs[0].attempt.IsReduced() {
 		t.Error("the attempt is not reduced")
 	}
 }

@@ -1,6 +1,10 @@
-package admission
+package admission_test
 
-import "testing"
+import (
+	"testing"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
+)
 
 func reopening(c *call) { c.reopens = true }
 

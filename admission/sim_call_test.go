@@ -1,9 +1,11 @@
-package admission
+package admission_test
 
 import (
 	"fmt"
 	"slices"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 // call is one client's request, driven as the proxy drives it.
@@ -126,7 +128,7 @@ func (c *call) start(a *Attempt) {
 	if w.onStart != nil {
 		w.onStart(c, a)
 	}
-	j := &job{attempt: a, prompt: c.PromptTokens, output: c.output, streamed: c.Stream}
+	j := &job{attempt: a, credential: c.Credential, prompt: c.PromptTokens, output: c.output, streamed: c.Stream}
 	j.onToken = func() {
 		if a.FirstToken(w.now()) {
 			c.step()

@@ -1,5 +1,5 @@
 //go:build race
 
-package admission
+package admission_test
 
 const raceDetector = true

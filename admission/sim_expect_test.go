@@ -1,10 +1,12 @@
-package admission
+package admission_test
 
 import (
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 const forever = 100 * time.Hour

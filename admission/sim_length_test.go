@@ -1,4 +1,4 @@
-package admission
+package admission_test
 
 import (
 	"flag"

@@ -1,11 +1,17 @@
-package admission
+package admission_test
 
 import (
 	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
+
+func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }
+
+func seconds(s float64) time.Duration { return scale(sec, s) }
 
 // shape draws a time.
 type shape func(*rand.Rand) time.Duration
@@ -64,6 +70,7 @@ type job struct {
 	server         *server
 	attempt        *Attempt
 	probe          bool
+	credential     uint64
 	prompt, output int
 	streamed       bool
 	// onToken is told of the first token, and onEnd of the end of a response that was relayed.

@@ -1,9 +1,11 @@
-package admission
+package admission_test
 
 import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 const (

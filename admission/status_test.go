@@ -1,9 +1,11 @@
-package admission
+package admission_test
 
 import (
 	"fmt"
 	"slices"
 	"testing"
+
+	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
 func TestStatusListsEveryPatternAndClass(t *testing.T) {
