@@ -50,6 +50,8 @@ type Attempt struct {
 	promptTokens   int
 	// credential is 0 unless the target was given the caller's own key.
 	credential uint64
+	// tier is the request's service tier.
+	tier string
 	// level and nodeLevel count the requests that were in flight when it began.
 	level, nodeLevel int
 	pace             pace
@@ -96,6 +98,7 @@ func (r *Race) start(o *option, now time.Time) *Attempt {
 	a.occupy(r.seat(o), o.upstreamName(r.request.Model), now)
 	a.race, a.api, a.streamed = r, r.request.API, r.request.Stream
 	a.reduced, a.background, a.promptTokens, a.credential = r.request.Reduced, r.request.Background, r.request.PromptTokens, r.credential(o)
+	a.tier = r.request.ServiceTier
 	a.waiting = a.waitingList().PushBack(a)
 	if r.objective != nil {
 		a.pace = r.pace(o)

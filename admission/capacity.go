@@ -119,7 +119,7 @@ func (r *Router) project(slots []int, rt *route, c *class, now time.Time) []int 
 func (s seat) usableSlots(now time.Time) float64 {
 	d := s.deployment
 	if s.lane().excluded || s.node.dependency != "" || *s.drained || d.stalled() ||
-		d.quotas.find(s.upstreamName(s.flow().model), 0).cooling(now) ||
+		d.quotas.find(quotaKey{model: s.upstreamName(s.flow().model)}).cooling(now) ||
 		s.rank > 0 && !s.carrying(now) && s.judgeTail(s.class.Objectives, now).code != pass {
 		return 0
 	}

@@ -46,7 +46,7 @@ func (r *Race) restriction(s *standing, home *option) code {
 		return codeNoFailover
 	case s.target.UseOn != 0 && s.displaced&^s.target.UseOn != 0:
 		return codeUseOn
-	case !r.fitsWindow(s.model.ContextWindow):
+	case !r.fitsWindow(s.model.ContextWindow), r.tooSmallWindow > 0 && s.tried != nil && s.tried.result == TooLong:
 		return codeContext
 	}
 	return pass
@@ -67,12 +67,9 @@ func (s *site) unmet(requirements []Requirement) *Requirement {
 }
 
 // fitsWindow skips only what clearly cannot fit, since the token count is an
-// estimate. Once a target has called the prompt too long, only a larger window will do.
+// estimate. Once a target has called the prompt too long, only a larger or unknown window will do.
 func (r *Race) fitsWindow(window int) bool {
-	if r.tooSmallWindow > 0 {
-		return window > r.tooSmallWindow
-	}
-	return window == 0 || r.request.PromptTokens/2 <= window
+	return window == 0 || window > r.tooSmallWindow && r.request.PromptTokens/2 <= window
 }
 
 // Home names the best-placed target that policy allows for a request, whatever

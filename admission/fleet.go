@@ -152,7 +152,7 @@ func (r *Router) ReportCooldown(c Cooldown, now time.Time) {
 	if o == nil {
 		return
 	}
-	q, kept := o.deployment.quotas.claim(c.Model, 0, now)
+	q, kept := o.deployment.quotas.claim(quotaKey{model: c.Model}, now)
 	if !kept || !c.Until.After(q.sharedUntil) {
 		return
 	}

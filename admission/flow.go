@@ -35,6 +35,8 @@ type flow struct {
 	firstUsedAt, usedAt time.Time
 	// model and api were last answered, and so are what a probe asks for.
 	model, api string
+	// asked is the latest model requested while none has been answered.
+	asked string
 	// cost is what the class takes beyond a probe, by metric.
 	cost [len(metrics)]time.Duration
 	// revision changes with cost.

@@ -56,9 +56,10 @@ func (r *Race) moveTooSlow(seat seat, objective *Objective, limit time.Duration,
 }
 
 // standsInForProbe reports whether the request may be an excluded target's trial.
-// Jobs that wait for room keep no probes going, so they step in once those have lapsed.
+// It may whenever probes tell nothing, for whatever reason, so that every exclusion has a way back.
 func (r *Race) standsInForProbe(o *option, now time.Time) bool {
-	return !r.request.Untimed && (!o.probed() || r.request.Background && !within(o.deployment.probing.startedAt, now, o.probeMemory()))
+	lane, lapse := r.seat(o).lane(), o.target.ProbeInterval+longestProbeTimeout
+	return !r.request.Untimed && (!o.probed() || !within(lane.probedAt, now, lapse) && !within(lane.since, now, lapse))
 }
 
 func (r *Race) readinessGate(s *standing, now time.Time) code {

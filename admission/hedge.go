@@ -48,7 +48,7 @@ func (r *Race) pace(o *option) pace {
 
 // hedges reports whether slowness alone may start a backup for this request.
 func (r *Race) hedges() bool {
-	return r.class.Hedge != HedgeOff && !r.request.Background && r.objective != nil && (r.request.Stream || r.class.Hedge == HedgeAll)
+	return r.class.Hedge != HedgeOff && !r.request.Background && !r.request.NoBackup && r.objective != nil && (r.request.Stream || r.class.Hedge == HedgeAll)
 }
 
 // watch follows the attempts that are running, of which current began last.
@@ -59,7 +59,7 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 			wait.Until = earliest(wait.Until, r.review(a, now))
 		}
 	}
-	if len(r.attempts) >= r.class.MaxAttempts || len(r.route.options) == 1 || r.class.Hedge == HedgeOff || r.request.Background {
+	if len(r.attempts) >= r.class.MaxAttempts || len(r.route.options) == 1 || r.class.Hedge == HedgeOff || r.request.Background || r.request.NoBackup {
 		return wait
 	}
 	// An exclusion or a failed backup needs no budget: the need is no longer a guess.

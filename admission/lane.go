@@ -44,6 +44,8 @@ type lane struct {
 	beaten bool
 	// observedAt is the last live observation.
 	observedAt time.Time
+	// probedAt is when a probe last counted for or against it.
+	probedAt time.Time
 	// repeatFailedAt is when a request last failed here for the second time.
 	repeatFailedAt time.Time
 	forecast       forecast

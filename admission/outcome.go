@@ -81,8 +81,10 @@ func (r Result) denies() bool { return r.blamesTarget() && r != Failed && r != T
 // ownLimit reports a denial of one model under a wildcard, which must not exclude the others.
 func (a *Attempt) ownLimit(result Result) bool { return result.denies() && isWildcard(a.model.Pattern) }
 
-// callersOwn reports a denial of the caller's own key, which says nothing about the target.
-func (a *Attempt) callersOwn(result Result) bool { return result.denies() && a.target.Passthrough }
+// callersOwn reports a denial of the caller's own key or service tier, which says nothing about the target.
+func (a *Attempt) callersOwn(result Result) bool {
+	return result.denies() && a.target.Passthrough || result == RateLimited && a.tier != ""
+}
 
 func (a *Attempt) observeFailure(outcome Outcome, answered bool, now time.Time) {
 	lane := a.lane()

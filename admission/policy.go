@@ -194,6 +194,10 @@ type Request struct {
 	// Background marks a job, which takes only room that live traffic does not
 	// need. Its race never waits for room, hedges, relaxes or has a last resort.
 	Background bool
+	// NoBackup marks a call that runs on at its target when its connection ends. Slowness never sends it twice.
+	NoBackup bool
+	// ServiceTier is empty for the standard one. Another tier has rate limits of its own.
+	ServiceTier string
 	// Received starts the objective's clock. A job's clock starts with its race.
 	Received time.Time
 	// WaitUntil, if set, ends any wait for a slot or a cooldown.

@@ -47,6 +47,7 @@ func (a *Attempt) judgeProbe(outcome Outcome, values [len(metrics)]time.Duration
 	if !a.current() || tooImpatient || a.ownLimit(outcome.Result) {
 		return false
 	}
+	lane.probedAt = now
 	a.observeAnswer(&lane.probed.failures, outcome.Result != Completed, allowedFailureShare, "probes failed", now)
 	if outcome.Result != Completed {
 		return false

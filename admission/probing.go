@@ -73,7 +73,7 @@ func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
 			continue
 		}
 		plan := r.planProbe(o, now)
-		q := o.deployment.quotas.find(plan.model, 0)
+		q := o.deployment.quotas.find(quotaKey{model: plan.model})
 		jitter := 0.9 + 0.2*unitHash(p.sent, s.seed)
 		if plan.interval == 0 || within(p.startedAt, now, scale(plan.interval, jitter)) || q.cooling(now) && !q.held {
 			continue
@@ -124,6 +124,8 @@ func (r *Router) planProbe(o *option, now time.Time) probePlan {
 			if requested = f.model; slices.Contains(o.model.APIs, f.api) && (isWildcard(o.route.pattern) || o.deployment.mayServe(f.api)) {
 				plan.api = f.api
 			}
+		} else if isWildcard(requested) && f.asked != "" {
+			requested = f.asked
 		}
 	}
 	if !inUse {

@@ -36,8 +36,8 @@ type quotas struct {
 
 // quotaKey has no credential for the target's own key.
 type quotaKey struct {
-	model      string
-	credential uint64
+	model, tier string
+	credential  uint64
 }
 
 type quota struct {
@@ -57,27 +57,32 @@ type allowance struct {
 	at time.Time
 }
 
-func (q *quotas) find(model string, credential uint64) *quota {
+func (q *quotas) find(key quotaKey) *quota {
 	if q.byModel == nil {
 		return nil
 	}
-	return q.byModel[quotaKey{model, credential}]
+	return q.byModel[key]
 }
 
 // claim returns a model's quota. When too many are live, it returns one that is not kept.
-func (q *quotas) claim(model string, credential uint64, now time.Time) (claimed *quota, kept bool) {
-	if found := q.find(model, credential); found != nil {
+func (q *quotas) claim(key quotaKey, now time.Time) (claimed *quota, kept bool) {
+	if found := q.find(key); found != nil {
 		return found, true
 	}
 	if q.byModel == nil {
 		q.byModel, q.tidiedAt = make(map[quotaKey]*quota), now
 	}
-	if len(q.byModel) >= mostQuotas {
+	most := mostQuotas
+	if key.tier != "" {
+		// Callers name the tiers, and must not crowd out the standard one.
+		most /= 2
+	}
+	if len(q.byModel) >= most {
 		maps.DeleteFunc(q.byModel, func(_ quotaKey, old *quota) bool { return !old.cooling(now) })
 	}
-	if claimed, kept = new(quota), len(q.byModel) < mostQuotas; kept {
+	if claimed, kept = new(quota), len(q.byModel) < most; kept {
 		// The name may be a slice of a large request.
-		q.byModel[quotaKey{strings.Clone(model), credential}] = claimed
+		q.byModel[quotaKey{strings.Clone(key.model), strings.Clone(key.tier), key.credential}] = claimed
 	}
 	return claimed, kept
 }
@@ -95,8 +100,15 @@ func (q *quotas) tidy(now time.Time) {
 	}
 }
 
+// quota is that of the request's tier, unless the model as a whole is cooling down.
 func (r *Race) quota(o *option) *quota {
-	return o.deployment.quotas.find(o.upstreamName(r.request.Model), r.credential(o))
+	key := quotaKey{model: o.upstreamName(r.request.Model), credential: r.credential(o)}
+	standard := o.deployment.quotas.find(key)
+	if r.request.ServiceTier == "" || standard.cooling(r.router.survey.at) {
+		return standard
+	}
+	key.tier = r.request.ServiceTier
+	return o.deployment.quotas.find(key)
 }
 
 func (r *Race) credential(o *option) uint64 {
@@ -149,7 +161,7 @@ func (a *Attempt) Allow(requests, tokens Allowance, now time.Time) {
 	}
 	a.router.lock()
 	defer a.router.unlock()
-	q, _ := a.deployment.quotas.claim(a.modelName, a.credential, now)
+	q, _ := a.deployment.quotas.claim(quotaKey{a.modelName, a.tier, a.credential}, now)
 	q.requests, q.tokens = allowance{requests, now}, allowance{tokens, now}
 }
 
@@ -174,13 +186,17 @@ func (a *Attempt) cool(outcome Outcome, now time.Time) {
 	if wait == 0 {
 		wait = defaultCooldown
 	}
-	q, kept := a.deployment.quotas.claim(a.modelName, a.credential, now)
-	public := kept && a.credential == 0
+	key := quotaKey{model: a.modelName, credential: a.credential}
+	if outcome.Result == RateLimited {
+		key.tier = a.tier
+	}
+	q, kept := a.deployment.quotas.claim(key, now)
+	public := kept && a.credential == 0 && key.tier == ""
 	if !q.cooling(now) {
 		if q.coolingSince = now; public {
 			a.router.decide(a.option, Decision{Kind: kind, Gate: GateReadiness, Reason: fmt.Sprintf("%s: out for %s", why, round(wait))}, now)
 		}
-	} else if q.firm && !firm && kind == "cooldown" {
+	} else if q.firm && !firm && kind == "cooldown" || now.Add(wait).Before(q.coolsUntil) {
 		return
 	}
 	q.coolsUntil, q.firm, q.held = now.Add(wait), firm, kind == "held"
@@ -193,7 +209,7 @@ func (a *Attempt) cool(outcome Outcome, now time.Time) {
 
 // liftCooldown ends a cooldown that a later attempt has shown to be over.
 func (a *Attempt) liftCooldown(now time.Time) {
-	if q := a.deployment.quotas.find(a.modelName, a.credential); q.cooling(now) && a.startedAt.After(q.coolingSince) {
+	if q := a.deployment.quotas.find(quotaKey{a.modelName, a.tier, a.credential}); q.cooling(now) && a.startedAt.After(q.coolingSince) {
 		q.coolsUntil = now
 	}
 }

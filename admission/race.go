@@ -2,6 +2,7 @@ package admission
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -62,6 +63,9 @@ func (r *Router) Begin(request Request, now time.Time) *Race {
 	race := r.newRace(request, r.route(request.Model), now)
 	if f := race.flow; f != nil {
 		f.refill(request.Background, now)
+		if f.model == "" && !request.Untimed {
+			f.asked = strings.Clone(request.Model)
+		}
 		f.firstUsedAt, f.usedAt = earliest(f.firstUsedAt, now), now
 	}
 	return race

@@ -11,6 +11,8 @@ type standing struct {
 	policy, readiness, tail, capacity, failover code
 	// home marks the best-placed targets that policy allows.
 	home bool
+	// ownLimits says that the request has a key or service tier of its own here.
+	ownLimits bool
 	// tried is the request's last attempt here, or nil.
 	tried *Attempt
 	// trial says that the request would test an excluded target, in place of a probe.
@@ -36,7 +38,7 @@ func (s *standing) available() bool { return s.tried == nil && s.admitted() }
 
 // restricted reports that the target is closed to this request, though not to its class.
 func (s *standing) restricted() bool {
-	return s.policy != pass && s.policy != codeDrained || s.target.Passthrough && s.readiness == codeCooling
+	return s.policy != pass && s.policy != codeDrained || s.ownLimits && s.readiness == codeCooling
 }
 
 // failedGate names the first gate that fails, if any.
@@ -110,7 +112,7 @@ func (r *Race) survey(whole bool, now time.Time) []standing {
 		}
 		v.standings = v.standings[:i+1]
 		s, lane := &v.standings[i], o.lanes[r.class.index]
-		*s = standing{option: o, displaced: displaced, tried: r.lastAttemptAt(o)}
+		*s = standing{option: o, displaced: displaced, tried: r.lastAttemptAt(o), ownLimits: o.target.Passthrough || r.request.ServiceTier != ""}
 		last := !whole || o.rank == options[len(options)-1].rank
 		if found && last && s.tried == nil && !lane.recovering && r.looser == nil {
 			s.unjudged, s.home = true, o.rank == v.home.rank
