@@ -8,12 +8,18 @@ import (
 	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
+const usualPatience = 10 * sec
+
 // call is one client's request, driven as the proxy drives it.
 type call struct {
 	Request
 	output int
 	// patience is how long the client waits for an answer to begin.
 	patience time.Duration
+	// promised, if set, is the looser objective by which a degraded call is scored.
+	promised time.Duration
+	// aside marks other traffic, which an incident does not score.
+	aside bool
 
 	// onShortage, if set, is the degraded step that comes before the last resort.
 	onShortage func(*Race)
@@ -47,7 +53,7 @@ func (w *world) request() Request {
 }
 
 func (w *world) send(edits ...func(*call)) *call {
-	c := &call{Request: w.request(), output: 20, patience: 10 * sec, world: w, sentAt: w.clock}
+	c := &call{Request: w.request(), output: 20, patience: usualPatience, world: w, sentAt: w.clock}
 	for _, edit := range edits {
 		edit(c)
 	}
@@ -193,7 +199,7 @@ func (w *world) score(from, to, limit time.Duration, filters ...func(*call) bool
 		s.calls++
 		s.attempts += len(c.jobs)
 		s.servedBy[c.servedBy]++
-		if c.result != Completed || c.waited > limit {
+		if c.result != Completed || c.waited > max(limit, c.promised) {
 			s.missed++
 		}
 		if c.degraded() {

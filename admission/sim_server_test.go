@@ -57,12 +57,17 @@ type server struct {
 	// ignoresCancel keeps working on abandoned jobs. neverWarm gets no connections in advance.
 	ignoresCancel, gauges, neverWarm bool
 
+	*machine
 	world         *world
-	queue         []*job
-	running       int
 	open, idle    int
 	held, maxHeld int
 	probes        int
+}
+
+// machine is the part of a server that all instances share.
+type machine struct {
+	queue   []*job
+	running int
 }
 
 // job is one attempt as the server sees it.
@@ -148,7 +153,7 @@ func (s *server) release(j *job) {
 	for s.running--; len(s.queue) > 0 && s.running < s.slots; {
 		next := s.queue[0]
 		s.queue = s.queue[1:]
-		s.run(next)
+		next.server.run(next)
 	}
 }
 
@@ -211,6 +216,26 @@ func (s *server) report() {
 	wanted := w.router.ReportLink(s.Name, Link{Open: s.open, RoundTrip: s.roundTrip, Setup: s.connectCost}, w.now())
 	if missing := wanted - s.open; missing > 0 {
 		s.open, s.idle = wanted, s.idle+missing
+	}
+}
+
+// serveOthers adds another tenant's calls, which take slots unseen.
+func (s *server) serveOthers(rate float64) {
+	s.world.poisson(rate, forever, func() {
+		s.arrive(&job{server: s, prompt: 384, output: 20, streamed: true, ended: true})
+	})
+}
+
+// limitRate answers 429, with no hint of the limit, beyond so many jobs a second.
+func (s *server) limitRate(rate float64) {
+	const burst = 2 * sec
+	var spentUntil time.Duration
+	s.fault = func(*job) fault {
+		if spentUntil > s.world.clock+burst {
+			return fault{result: RateLimited}
+		}
+		spentUntil = max(spentUntil, s.world.clock) + seconds(1/rate)
+		return fault{}
 	}
 }
 

@@ -20,13 +20,18 @@ const (
 // epoch carries a monotonic reading, as real times do. No decision depends on its value.
 var epoch = time.Now()
 
-// world drives a real Router through its exported API, on simulated time and one goroutine.
-type world struct {
+// timeline is simulated time, on one goroutine.
+type timeline struct {
 	clock     time.Duration
 	events    agenda
 	scheduled int
 	// random serves the servers, and arrivals the clients, so that routing does not change the load.
 	random, arrivals *rand.Rand
+}
+
+// world is one instance of the proxy. It drives a real Router through its exported API.
+type world struct {
+	*timeline
 
 	ledger  Ledger
 	router  *Router
@@ -80,10 +85,22 @@ func (a *agenda) pop() event {
 }
 
 func newWorld(seed uint64, classes []Class, servers ...*server) *world {
-	w := &world{
-		random: rand.New(rand.NewPCG(seed, 1)), arrivals: rand.New(rand.NewPCG(seed, 2)),
-		classes: classes, servers: servers,
+	t := &timeline{random: rand.New(rand.NewPCG(seed, 1)), arrivals: rand.New(rand.NewPCG(seed, 2))}
+	return t.instance(classes, servers)
+}
+
+// peer adds an instance that uses the same machines, with evidence and connections of its own.
+func (w *world) peer() *world {
+	var servers []*server
+	for _, s := range w.servers {
+		view := *s
+		servers = append(servers, &view)
 	}
+	return w.instance(w.classes, servers)
+}
+
+func (t *timeline) instance(classes []Class, servers []*server) *world {
+	w := &world{timeline: t, classes: classes, servers: servers}
 	w.bind()
 	for _, s := range servers {
 		s.world = w
@@ -150,11 +167,15 @@ func (w *world) exclusions(target string) []Decision { return w.decided(string(E
 
 // load sends Poisson arrivals from now until the given time. Each edit changes each call.
 func (w *world) load(rate float64, until time.Duration, edits ...func(*call)) {
+	w.poisson(rate, until, func() { w.send(edits...) })
+}
+
+func (w *world) poisson(rate float64, until time.Duration, do func()) {
 	var next func()
 	gap := func() time.Duration { return seconds(w.arrivals.ExpFloat64() / rate) }
 	next = func() {
 		if w.clock < until {
-			w.send(edits...)
+			do()
 			w.after(gap(), next)
 		}
 	}
@@ -176,6 +197,7 @@ func region(name string, roundTrip time.Duration) *server {
 			Name: name, Address: name, Region: name, ProbeInterval: 500 * ms,
 			Models: []Model{{Pattern: testModel, APIs: []string{testAPI}}},
 		},
+		machine:   new(machine),
 		roundTrip: roundTrip, connectCost: 2 * roundTrip,
 		firstToken: logNormal(150*ms, 0.25), prefill: 50 * time.Microsecond, tokenGap: 50 * ms,
 	}
