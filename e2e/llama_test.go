@@ -20,6 +20,7 @@ type llamaCpp struct{ program, weights string }
 
 func findLlamaCpp(t *testing.T) llamaCpp {
 	t.Helper()
+	script := testenv.Shared(t, "tools/make_tiny_gguf.py")
 	program, err := exec.LookPath(cmp.Or(os.Getenv("LLAMA_SERVER"), "llama-server"))
 	if err != nil {
 		testenv.Missing(t, "needs llama.cpp: set LLAMA_SERVER to its llama-server: "+err.Error())
@@ -28,7 +29,7 @@ func findLlamaCpp(t *testing.T) llamaCpp {
 		testenv.Missing(t, "needs python3 to write the test model")
 	}
 	weights := filepath.Join(t.TempDir(), "tiny.gguf")
-	write := exec.CommandContext(bounded(t), "python3", testenv.Shared(t, "tools/make_tiny_gguf.py"), weights)
+	write := exec.CommandContext(bounded(t), "python3", script, weights)
 	if output, err := write.CombinedOutput(); err != nil {
 		t.Fatalf("writing the test model: %v\n%s", err, output)
 	}

@@ -2,20 +2,27 @@
 //
 // A missing prerequisite skips the test on a developer's machine. Under
 // CI=true it fails the test, so that a green run means that everything ran.
+// The one exception is the folder "shared", which cannot be installed.
 package testenv
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
 )
 
 // Shared returns the path of rel, written with forward slashes, under the
-// folder "shared" beside the repository root. If there is no such file or
-// directory it ends the test as [Missing] does.
+// folder "shared" beside the repository root. Without that folder the test
+// skips. If the folder lacks rel, it ends the test as [Missing] does.
 func Shared(t testing.TB, rel string) string {
 	t.Helper()
-	path := filepath.Join(filepath.Dir(Root(t)), "shared", filepath.FromSlash(rel))
+	shared := filepath.Join(filepath.Dir(Root(t)), "shared")
+	if _, err := os.Stat(shared); errors.Is(err, fs.ErrNotExist) {
+		t.Skip("needs the folder shared beside the repository, for " + rel)
+	}
+	path := filepath.Join(shared, filepath.FromSlash(rel))
 	if _, err := os.Stat(path); err != nil {
 		Missing(t, "needs shared/"+rel+" beside the repository: "+err.Error())
 	}

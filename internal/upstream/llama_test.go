@@ -22,6 +22,7 @@ import (
 
 // startLlamaCpp returns the origin of a real server, whose model recites " alpha bravo charlie …".
 func startLlamaCpp(t *testing.T) *url.URL {
+	script := testenv.Shared(t, "tools/make_tiny_gguf.py")
 	program, err := exec.LookPath(cmp.Or(os.Getenv("LLAMA_SERVER"), "llama-server"))
 	if err != nil {
 		testenv.Missing(t, "needs llama.cpp: set LLAMA_SERVER to its llama-server: "+err.Error())
@@ -30,7 +31,7 @@ func startLlamaCpp(t *testing.T) *url.URL {
 		testenv.Missing(t, "needs python3 to write the test model")
 	}
 	weights := filepath.Join(t.TempDir(), "tiny.gguf")
-	if output, err := exec.CommandContext(t.Context(), "python3", testenv.Shared(t, "tools/make_tiny_gguf.py"), weights).CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(t.Context(), "python3", script, weights).CombinedOutput(); err != nil {
 		t.Fatalf("writing the test model: %v\n%s", err, output)
 	}
 	spare := httptest.NewServer(nil)
