@@ -43,7 +43,8 @@ func (m *Mode) Observe(short bool, h admission.Hysteresis, now time.Time) (chang
 	was := m.degraded
 	if !short {
 		m.recent, m.shortRun = m.recent<<1, 0
-		if m.servedRun++; m.servedRun <= h.Recover {
+		m.servedRun++
+		if m.servedRun <= h.Recover {
 			m.proven = now
 		}
 	}

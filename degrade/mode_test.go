@@ -25,7 +25,8 @@ func newClass() *class { return &class{h: hysteresis, now: time.Unix(1700000000,
 // see plays one request a second: x fell short, and a dot was served.
 func (c *class) see(requests string) *class {
 	for _, request := range requests {
-		if c.wait(time.Second); c.Observe(request == 'x', c.h, c.now) {
+		c.wait(time.Second)
+		if c.Observe(request == 'x', c.h, c.now) {
 			c.changes++
 		}
 	}
@@ -103,7 +104,8 @@ func TestAQuietTimeEndsIt(t *testing.T) {
 	if !c.wait(119*time.Second).degraded() || c.wait(time.Second).degraded() {
 		t.Error("want it to end after four dwells without a request")
 	}
-	if c.see("x"); c.degraded() || c.changes != 2 {
+	c.see("x")
+	if c.degraded() || c.changes != 2 {
 		t.Errorf("at the next request, degraded is %v after %d changes", c.degraded(), c.changes)
 	}
 }
@@ -133,7 +135,8 @@ func TestOneOfManyCallersSeesTheChange(t *testing.T) {
 			}
 		})
 	}
-	if callers.Wait(); changes.Load() != 1 {
+	callers.Wait()
+	if changes.Load() != 1 {
 		t.Errorf("%d callers saw it", changes.Load())
 	}
 }

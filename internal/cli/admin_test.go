@@ -47,7 +47,8 @@ func (d *desk) try(args ...string) (string, error) {
 	cmd.SetArgs(append(args, "--address", d.address))
 	cmd.SetIn(strings.NewReader(d.stdin))
 	cmd.SetOut(writerFunc(func(p []byte) (int, error) {
-		if out.Write(p); d.onOutput != nil {
+		out.Write(p)
+		if d.onOutput != nil {
 			d.onOutput(out.String(), interrupt)
 		}
 		return len(p), nil
@@ -160,7 +161,8 @@ func TestFaultIsLoudUntilCleared(t *testing.T) {
 	d.Inputs.Faults = new(upstream.Faults)
 	expectInOrder(t, d.run("fault", "own", "delay", "--delay", "2s", "--share", "25%", "--for", "30m"), "own: 25% of attempts are delayed by 2s for the next 30m0s")
 	out := d.run("status")
-	if expectInOrder(t, out, "fault own --clear", "own [FAULT]"); !strings.HasPrefix(out, "!! FAULT INJECTED") {
+	expectInOrder(t, out, "fault own --clear", "own [FAULT]")
+	if !strings.HasPrefix(out, "!! FAULT INJECTED") {
 		t.Error("the fault is not on top")
 	}
 	if out := d.run("fault", "own", "--clear") + d.run("status"); strings.Contains(out, "FAULT") || !strings.Contains(out, "own fault_cleared") {

@@ -34,7 +34,8 @@ func (s *demoStage) chat(ctx context.Context, number int, due time.Time) (outcom
 	var text string
 	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
 		data := strings.TrimPrefix(lines.Text(), "data: ")
-		if text += gjson.Get(data, "choices.0.delta.content").Str; text != "" && !outcome.Answered {
+		text += gjson.Get(data, "choices.0.delta.content").Str
+		if text != "" && !outcome.Answered {
 			outcome.Answered, outcome.FirstToken = true, time.Since(due)
 		}
 		if data == "[DONE]" {

@@ -87,7 +87,8 @@ func (f *drainFlags) run(cmd *cobra.Command, args []string) error {
 func warnOfStranded(ctx context.Context, out io.Writer, server admin) {
 	if report, _, err := server.status(ctx); err == nil {
 		var s screen
-		if drawStranded(&s, report.Lineups); len(s.lines) > 0 {
+		drawStranded(&s, report.Lineups)
+		if len(s.lines) > 0 {
 			say(out, "%s", s.String())
 		}
 	}

@@ -78,7 +78,8 @@ func (f *qualifyFlags) run(cmd *cobra.Command, args []string) error {
 		_, err := io.WriteString(out, describePlan(plan))
 		return err
 	}
-	if say(commentary, "%s", describePlan(plan)); !f.yes && !agrees(cmd.InOrStdin(), commentary) {
+	say(commentary, "%s", describePlan(plan))
+	if !f.yes && !agrees(cmd.InOrStdin(), commentary) {
 		return errors.New("nothing was sent; answer y, or give --yes")
 	}
 

@@ -50,7 +50,8 @@ func writeQualifyReport(w io.Writer, r *qualify.Report) error {
 		say(text, "Its headers name a rate limit of %s tokens.\n", withCommas(r.TokenLimit))
 	}
 	found := r.Finding
-	if say(text, "%s\n", found.Reason); found.Failure != nil {
+	say(text, "%s\n", found.Reason)
+	if found.Failure != nil {
 		say(text, "The failure was %s\n", found.Failure)
 	}
 	switch {

@@ -170,7 +170,8 @@ func modelLines(models []string) ([]string, error) {
 		names := strings.SplitN(model, "=", 2)
 		line := "model"
 		for i := range names {
-			if names[i] = strings.TrimSpace(names[i]); names[i] == "" {
+			names[i] = strings.TrimSpace(names[i])
+			if names[i] == "" {
 				return nil, fmt.Errorf("--model %q has an empty name; use NAME or NAME=THEIRS", model)
 			}
 			token, err := embedded.Quote(names[i])

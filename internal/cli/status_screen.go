@@ -46,7 +46,8 @@ func drawModels(s *screen, report status.Report, all bool) {
 	for place, label := range []string{"More models in trouble: ", "More models in use: ", "Idle models in trouble: ", "Idle models: "} {
 		var folded []string
 		for _, m := range byUrgency[place] {
-			if room--; all || room >= 0 {
+			room--
+			if all || room >= 0 {
 				s.gap()
 				m.draw(s, report, all)
 			} else {

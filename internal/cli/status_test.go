@@ -86,7 +86,8 @@ func TestStatusOfAHundredTargets(t *testing.T) {
 func TestWatchGoesOnUntilInterrupted(t *testing.T) {
 	d := newDesk(t, operatortest.TwoRegions)
 	d.onOutput = func(printed string, interrupt func()) {
-		if d.Router.Drain("own", true, d.Now()); strings.Count(printed, "\n") == 2 {
+		d.Router.Drain("own", true, d.Now())
+		if strings.Count(printed, "\n") == 2 {
 			interrupt()
 		}
 	}
@@ -120,7 +121,8 @@ func TestWatchOutlastsAnEndpointThatStops(t *testing.T) {
 
 func TestAShortWindowKeepsTheTop(t *testing.T) {
 	s := screen{lines: strings.Fields("a b c d e")}
-	if s.fit(3); s.String() != "a\nb\n(3 more lines need a taller window)\n" {
+	s.fit(3)
+	if s.String() != "a\nb\n(3 more lines need a taller window)\n" {
 		t.Errorf("got %q", s.String())
 	}
 }

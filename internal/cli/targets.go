@@ -116,7 +116,8 @@ func parseBaseURL(raw string) (*url.URL, error) {
 		return nil, fmt.Errorf("the port is %s; use one from 1 to 65535", u.Port())
 	}
 	for _, route := range wire.Paths() {
-		if route = strings.TrimPrefix(route, wire.Prefix); strings.HasSuffix(strings.TrimRight(u.Path, "/"), route) {
+		route = strings.TrimPrefix(route, wire.Prefix)
+		if strings.HasSuffix(strings.TrimRight(u.Path, "/"), route) {
 			return nil, fmt.Errorf("the URL ends in %s; drop that, as the proxy adds the route", route)
 		}
 	}

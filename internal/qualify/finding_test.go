@@ -45,7 +45,8 @@ func (v server) step(level int, random *rand.Rand) *step {
 			got := sample{kind: kinds[sent[caller]], sent: ready[caller], firstToken: seen(first), ended: seen(free[slot])}
 			got.outcome = admission.Outcome{Result: admission.Completed, Streaming: got.streaming(), LongestGap: got.streaming() / 10, OutputTokens: 10}
 			s.answered, ready[caller] = append(s.answered, got), got.ended
-			if sent[caller]++; sent[caller] == len(kinds) {
+			sent[caller]++
+			if sent[caller] == len(kinds) {
 				ready[caller] = done
 			}
 		}
@@ -60,7 +61,8 @@ func (v server) test(plan *Plan, seed uint64) *Report {
 	for _, level := range plan.Levels {
 		s := v.step(level, random)
 		s.fitting = j.fitting(s)
-		if steps = append(steps, s); settled(steps) {
+		steps = append(steps, s)
+		if settled(steps) {
 			break
 		}
 	}

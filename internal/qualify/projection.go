@@ -120,7 +120,8 @@ func (p *projection) arrive(t *tally) {
 			return
 		}
 		decided = true
-		if race.Close(p.now); step.Action != admission.Start {
+		race.Close(p.now)
+		if step.Action != admission.Start {
 			t.turnedAway++
 			return
 		}

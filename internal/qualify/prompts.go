@@ -92,7 +92,8 @@ func (t *Target) ReadPrompts(file io.Reader, outputTokens int) ([]Prompt, error)
 	for line := 1; ; {
 		// Files that were joined have a byte order mark each.
 		rest := bytes.TrimLeft(text, "\uFEFF \t\r\n")
-		if line += bytes.Count(text[:len(text)-len(rest)], []byte{'\n'}); len(rest) == 0 {
+		line += bytes.Count(text[:len(text)-len(rest)], []byte{'\n'})
+		if len(rest) == 0 {
 			break
 		}
 		var body json.RawMessage
@@ -142,7 +143,8 @@ func (t *Target) prepare(body []byte, outputTokens int) (Prompt, error) {
 	}
 	has := func(path string) bool { return gjson.GetBytes(body, path).Exists() }
 	limits := func(path string) bool { return gjson.GetBytes(body, path).Num >= 1 }
-	if set("model", t.model); t.api.Streams() {
+	set("model", t.model)
+	if t.api.Streams() {
 		set("stream", true)
 		if !limits(t.capField()) && (t.api != wire.Chat || !limits("max_tokens") && !limits("max_completion_tokens")) {
 			set(t.capField(), outputTokens)

@@ -45,10 +45,12 @@ func (p *Plan) Run(ctx context.Context, onStep func(Step)) (*Report, error) {
 		if err != nil {
 			return nil, err
 		}
-		if steps = append(steps, s); s.complete() {
+		steps = append(steps, s)
+		if s.complete() {
 			s.fitting = judge.fitting(s)
 		}
-		if onStep(s.summary()); settled(steps) {
+		onStep(s.summary())
+		if settled(steps) {
 			break
 		}
 	}
@@ -100,7 +102,8 @@ func (t *test) call(ctx context.Context, client *upstream.Client, s *step) {
 		if !sent {
 			return
 		}
-		if got.kind = kind; got.failure != nil {
+		got.kind = kind
+		if got.failure != nil {
 			got.failure.Line = prompt.line
 		}
 		s.add(got)
@@ -125,7 +128,8 @@ func (t *test) ask(ctx context.Context, client *upstream.Client, s *step, reques
 			return sample{}, false
 		}
 		got = t.target.send(ctx, client, request)
-		if settle(got.billed); !got.dropped || try == mostTries {
+		settle(got.billed)
+		if !got.dropped || try == mostTries {
 			return got, true
 		}
 		t.dropped.Add(1)

@@ -53,7 +53,8 @@ func mayBeLoad(cause wire.Cause) bool {
 func (s *step) abandon(fatal *Failure) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.abandoned = true; s.fatal == nil {
+	s.abandoned = true
+	if s.fatal == nil {
 		s.fatal = fatal
 	}
 }

@@ -83,7 +83,8 @@ func (t *Target) chooseModel(choice Choice) error {
 	var patterns []string
 	t.model = strings.TrimSpace(choice.Model)
 	for _, model := range t.Models {
-		if patterns = append(patterns, model.Pattern); t.model == "" && !strings.HasSuffix(model.Pattern, "*") {
+		patterns = append(patterns, model.Pattern)
+		if t.model == "" && !strings.HasSuffix(model.Pattern, "*") {
 			t.model = model.Pattern
 		}
 	}

@@ -44,7 +44,8 @@ func (h *histogram) tail() telemetry.Millis {
 	percentile, _ := strconv.ParseFloat(strings.TrimPrefix(h.percentile, "p"), 64)
 	wanted := int(math.Ceil(float64(h.samples) * percentile / 100))
 	for i, count := range h.buckets[:len(h.buckets)-1] {
-		if wanted -= int(count); wanted <= 0 {
+		wanted -= int(count)
+		if wanted <= 0 {
 			edge := math.Float64frombits(math.Float64bits(smallestShare) + uint64(i+1)<<bucketShift)
 			return min(h.limit*telemetry.Millis(edge), h.longest)
 		}

@@ -42,7 +42,8 @@ func clientRequest(r *http.Request) (*http.Request, error) {
 	}
 	query := path.Query()
 	for _, name := range []string{"tenant", "class"} {
-		if query.Del(name); given.Get(name) != "" {
+		query.Del(name)
+		if given.Get(name) != "" {
 			query.Set(name, given.Get(name))
 		}
 	}

@@ -95,7 +95,8 @@ func startTrafficAtZero(class admission.Class, model string, steps []string) {
 		for _, met := range []bool{true, false} {
 			judged := Attainment{Metric: objective.Metric, Percentile: percentile, Met: met}
 			judged.series(class.Name, model)
-			if judged.Degraded = len(steps) > 0; judged.Degraded {
+			judged.Degraded = len(steps) > 0
+			if judged.Degraded {
 				judged.series(class.Name, model)
 			}
 		}
@@ -119,7 +120,8 @@ func (l *loadedNames) count(names []name, change int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, n := range names {
-		if l.users[n] += change; l.users[n] == 0 {
+		l.users[n] += change
+		if l.users[n] == 0 {
 			delete(l.users, n)
 		}
 	}
