@@ -25,6 +25,8 @@ type call struct {
 	onShortage func(*Race)
 	// reopens says that an answer which breaks is tried again.
 	reopens bool
+	// paced follows the answer token by token, and continues it where it broke.
+	paced bool
 
 	world *world
 	race  *Race
@@ -37,7 +39,9 @@ type call struct {
 	startedAt []time.Duration
 	waited    time.Duration
 	servedBy  string
-	result    Result
+	// heardAt is when the last token came, and took the time from sentAt to the end.
+	heardAt, longestPause, took time.Duration
+	result                      Result
 	// shortage is the first Exhausted step, after which the call is a last resort.
 	shortage Step
 	done     bool
@@ -85,7 +89,7 @@ func (c *call) stepAfter(d time.Duration) {
 func (c *call) step() {
 	w := c.world
 	for !c.done && c.servedBy == "" {
-		left := c.sentAt + c.patience - w.clock
+		left := max(c.sentAt, c.heardAt) + c.patience - w.clock
 		if left <= 0 {
 			c.finish(Cancelled)
 			return
@@ -111,7 +115,11 @@ func (c *call) step() {
 			c.stepAfter(left)
 			return
 		case Won:
-			c.servedBy, c.waited = step.Attempt.Target(), w.clock-c.sentAt
+			c.servedBy = step.Attempt.Target()
+			if c.heardAt == 0 {
+				c.waited = w.clock - c.sentAt
+			}
+			c.hear()
 			c.abandonAllBut(step.Attempt)
 		case Exhausted:
 			if degrade := c.onShortage; degrade != nil {
@@ -140,6 +148,12 @@ func (c *call) start(a *Attempt) {
 			c.step()
 		}
 	}
+	if c.paced {
+		j.onProgress = func() {
+			c.output--
+			c.hear()
+		}
+	}
 	j.onEnd = func(outcome Outcome) {
 		if !c.reopens || outcome.Result != Failed {
 			c.finish(outcome.Result)
@@ -153,6 +167,17 @@ func (c *call) start(a *Attempt) {
 	w.server(a.Target()).send(j)
 }
 
+// hear notes a token. Only a paced call sees enough of them to measure its pauses.
+func (c *call) hear() {
+	if !c.paced {
+		return
+	}
+	if c.heardAt > 0 {
+		c.longestPause = max(c.longestPause, c.world.clock-c.heardAt)
+	}
+	c.heardAt = c.world.clock
+}
+
 func (c *call) abandonAllBut(winner *Attempt) {
 	for _, j := range c.jobs {
 		if j.attempt != winner {
@@ -162,7 +187,7 @@ func (c *call) abandonAllBut(winner *Attempt) {
 }
 
 func (c *call) finish(result Result) {
-	c.done, c.result = true, result
+	c.done, c.result, c.took = true, result, c.world.clock-c.sentAt
 	c.abandonAllBut(nil)
 	c.race.Close(c.world.now())
 	if c.world.onDone != nil {

@@ -42,6 +42,8 @@ type fault struct {
 	stall bool
 	// delay comes before the first token, and pause after it.
 	delay, pause time.Duration
+	// drag is added to each token.
+	drag time.Duration
 }
 
 // server is a simulated inference server, with our connections to it.
@@ -68,6 +70,13 @@ type server struct {
 type machine struct {
 	queue   []*job
 	running int
+	outage  outage
+}
+
+// outage strikes the jobs under way too: they stand still until it ends or, if the server dies, fail.
+type outage struct {
+	from, to time.Duration
+	dies     bool
 }
 
 // job is one attempt as the server sees it.
@@ -81,6 +90,8 @@ type job struct {
 	// onToken is told of the first token, and onEnd of the end of a response that was relayed.
 	onToken func()
 	onEnd   func(Outcome)
+	// onProgress, if set, is told of every later token of a stream.
+	onProgress func()
 
 	running, answered, ended bool
 }
@@ -118,6 +129,9 @@ func (s *server) run(j *job) {
 	if s.fault != nil {
 		f = s.fault(j)
 	}
+	if s.outage.dies && s.isOut() {
+		f = fault{result: Failed}
+	}
 	if f.result != "" && !f.midstream {
 		w.after(s.roundTrip+time.Millisecond, func() { j.end(Outcome{Result: f.result, RetryAfter: f.retryAfter}) })
 		return
@@ -127,8 +141,8 @@ func (s *server) run(j *job) {
 		return
 	}
 	wait := s.firstToken(w.random) + time.Duration(j.prompt)*s.prefill + f.delay
-	streaming := time.Duration(j.output)*s.tokenGap + f.pause
-	outcome := Outcome{Result: Completed, Streaming: streaming, LongestGap: s.tokenGap + f.pause, OutputTokens: j.output}
+	streaming := time.Duration(j.output)*(s.tokenGap+f.drag) + f.pause
+	outcome := Outcome{Result: Completed, Streaming: streaming, LongestGap: s.tokenGap + f.drag + f.pause, OutputTokens: j.output}
 	if f.midstream {
 		outcome.Result = f.result
 	}
@@ -136,12 +150,44 @@ func (s *server) run(j *job) {
 		wait, streaming, outcome.Streaming, outcome.LongestGap = wait+streaming, 0, 0, 0
 	}
 	w.after(wait+streaming, func() { s.release(j) })
-	w.after(s.roundTrip+wait, func() {
-		if !j.ended {
-			j.answered = true
-			j.onToken()
-			w.after(streaming, func() { j.end(outcome) })
+	j.work(s.roundTrip+wait, func() {
+		j.answered = true
+		j.onToken()
+		if j.streamed && j.onProgress != nil {
+			j.stream(j.output, s.tokenGap+f.drag, f.pause, outcome)
+			return
 		}
+		j.work(streaming, func() { j.end(outcome) })
+	})
+}
+
+func (s *server) isOut() bool { return s.world.clock >= s.outage.from && s.world.clock < s.outage.to }
+
+// work goes on with a job after a time, unless it has ended or an outage intervenes.
+func (j *job) work(d time.Duration, next func()) {
+	s := j.server
+	s.world.after(d, func() {
+		switch {
+		case j.ended:
+		case !s.isOut():
+			next()
+		case s.outage.dies:
+			j.end(Outcome{Result: Failed})
+		default:
+			j.work(s.outage.to-s.world.clock, next)
+		}
+	})
+}
+
+// stream sends the remaining tokens one by one, with a pause before the next.
+func (j *job) stream(left int, gap, pause time.Duration, outcome Outcome) {
+	if left == 0 {
+		j.end(outcome)
+		return
+	}
+	j.work(gap+pause, func() {
+		j.onProgress()
+		j.stream(left-1, gap, 0, outcome)
 	})
 }
 
