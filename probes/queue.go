@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 )
@@ -36,8 +38,7 @@ func watchQueue(ctx context.Context, options Options) {
 	})
 }
 
-// readGauges adds up the series of each engine and model. Of the ranks that
-// share one SGLang queue, only the first counts.
+// readGauges adds up the queues on a page, each of them once.
 func readGauges(page []byte) (waiting, running int, err error) {
 	// The rest of the page is mostly histograms, which would cost a hundred times as much to parse.
 	var wanted []byte
@@ -54,22 +55,55 @@ func readGauges(page []byte) (waiting, running int, err error) {
 	}
 	found := false
 	for name, family := range families {
-		total := &running
 		if slices.Contains(waitingGauges, name) {
-			total, found = &waiting, true
-		}
-		for _, series := range family.GetMetric() {
-			copied := false
-			for _, label := range series.GetLabel() {
-				copied = copied || (label.GetName() == "tp_rank" || label.GetName() == "pp_rank") && label.GetValue() != "0"
-			}
-			if value := series.GetUntyped().GetValue(); !copied && value > 0 {
-				*total += int(min(value, 1e9))
-			}
+			waiting, found = waiting+sumOfQueues(family.GetMetric()), true
+		} else {
+			running += sumOfQueues(family.GetMetric())
 		}
 	}
 	if !found {
 		return 0, 0, errors.New("the page has no queue gauge of vLLM, SGLang, TGI or llama.cpp")
 	}
 	return waiting, running, nil
+}
+
+// sharingRanks are SGLang's labels for the workers behind one queue, each of which may report it.
+// Only dp_rank tells queues apart, and with data-parallel attention a queue's first tp_rank is not 0.
+var sharingRanks = []string{"tp_rank", "pp_rank", "moe_ep_rank"}
+
+// sumOfQueues counts each queue once: by its total if it has one, and otherwise by its priorities.
+func sumOfQueues(gauge []*dto.Metric) int {
+	byQueue := make(map[string]map[string]int)
+	for _, series := range gauge {
+		var labels []string
+		priority := ""
+		for _, label := range series.GetLabel() {
+			if name := label.GetName(); name == "priority" {
+				priority = label.GetValue()
+			} else if !slices.Contains(sharingRanks, name) {
+				labels = append(labels, name+"="+label.GetValue())
+			}
+		}
+		slices.Sort(labels)
+		queue := strings.Join(labels, "\n")
+		if byQueue[queue] == nil {
+			byQueue[queue] = make(map[string]int)
+		}
+		length := 0
+		if value := series.GetUntyped().GetValue(); value > 0 {
+			length = int(min(value, 1e9))
+		}
+		byQueue[queue][priority] = max(byQueue[queue][priority], length)
+	}
+	sum := 0
+	for _, byPriority := range byQueue {
+		if total, given := byPriority[""]; given {
+			sum += total
+			continue
+		}
+		for _, length := range byPriority {
+			sum += length
+		}
+	}
+	return sum
 }
