@@ -148,7 +148,7 @@ func (a *App) Start() error {
 	for _, target := range a.gateway.Config.Policy.Targets {
 		client := a.gateway.Clients[target.Name]
 		options := probes.Options{
-			Router: a.gateway.Router, Target: target.Name, Client: client,
+			Router: a.gateway.Router, Target: target.Name, Client: probes.Upstream{Client: client},
 			MetricsURL: client.MetricsURL, DependsOn: client.DependsOn,
 			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(),
 			OnError: func(err error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
@@ -38,8 +39,8 @@ type attempt struct {
 	lesser  bool
 	answer  *upstream.Answer
 	failure *upstream.Failure
-	// heldBytes is what its answer has taken of the memory budget.
-	heldBytes int64
+	// memory is what its answer has taken of the memory budget.
+	memory *memory.Account
 	// err and panicked are how the next handler ended.
 	err      error
 	panicked any
@@ -59,6 +60,7 @@ func attemptOf(r *http.Request) *attempt {
 func (c *call) newAttempt(ctx context.Context, step admission.Step) *attempt {
 	a := &attempt{call: c, ticket: step.Attempt, client: c.Clients[step.Attempt.Target()], kind: c.kindOf(step), startedAt: time.Now()}
 	a.replacer, a.writer.attempt, a.lesser = a.newReplacer(), a, slices.Contains(c.record.Degraded, string(degrade.Model))
+	a.memory = c.Memory.Account(c.Config.MaxMemory)
 	ctx, a.cancel = context.WithCancel(context.WithValue(ctx, attemptKey{}, a))
 
 	r := c.original.Clone(ctx)
@@ -124,7 +126,7 @@ func (a *attempt) finish() {
 			a.err = caddyhttp.Error(http.StatusInternalServerError, errNoProxy)
 		}
 	}
-	c.Memory.Give(a.heldBytes)
+	a.memory.Release()
 	c.undecided.Add(-1)
 	a.endedAt = time.Now()
 	a.ticket.Finish(a.outcome, a.endedAt)
@@ -135,15 +137,6 @@ func (a *attempt) logFailure(message string) {
 	if a.failure != nil {
 		a.client.LogFailure(message, a.failure, zap.String("request_id", a.call.record.ID))
 	}
-}
-
-// reserve asks the budget for room to hold an answer back.
-func (a *attempt) reserve(bytes int) bool {
-	granted := a.call.Memory.Take(int64(bytes), a.call.Config.MaxMemory)
-	if granted {
-		a.heldBytes += int64(bytes)
-	}
-	return granted
 }
 
 var errNoProxy = errors.New("llm_failover: no reverse_proxy with `transport llm_failover` handled the request; use llm_proxy, or give both directives the same matcher")

@@ -32,11 +32,15 @@ func (p *payload) borrow(capField string) *wire.Request {
 	return request
 }
 
-func (p *payload) giveBack() {
+type lease payload
+
+func (l *lease) Close() error {
+	p := (*payload)(l)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.borrowers--
 	p.releaseIfUnused()
+	return nil
 }
 
 // drop says that no further attempt will need the body. Later calls do nothing.

@@ -14,6 +14,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/observe"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -55,10 +56,10 @@ func RoundTrip(r *http.Request, extra []string) (*http.Response, error) {
 		return nil, context.Canceled // another attempt has won
 	}
 	c.sent.Add(1)
-	a.answer, a.failure = a.client.Send(r.Context(), upstream.Call{
-		Request: request, Attempt: a.ticket, Header: forwardedOf(r.Header, extra), Query: c.query(r), CallerKey: c.ownKey,
+	a.answer, a.failure = observe.Send(r.Context(), a.client, a.ticket, upstream.Call{
+		Request: request, CallerAPI: c.request.API, Header: forwardedOf(r.Header, extra), Query: c.query(r), CallerKey: c.ownKey,
 		StallTimeout: c.rules.StallTimeout, Hold: c.holdLimit(), Transcript: c.transcript(request),
-		OnIssued: a.pin, OnBodyFree: c.payload.giveBack, Reserve: a.reserve, Trace: &a.trace,
+		BodyLease: (*lease)(&c.payload), Memory: a.memory, Trace: &a.trace,
 	})
 	response, err := a.contend()
 	if err != nil {

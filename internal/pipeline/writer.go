@@ -74,6 +74,9 @@ func (w *attemptWriter) Write(p []byte) (int, error) {
 	if w.WriteHeader(http.StatusOK); !w.forwarding {
 		return len(p), nil
 	}
+	if w.answer != nil {
+		w.pin(w.answer.TakeIssued())
+	}
 	w.unflushed = w.answer == nil || !w.answer.Spent()
 	return w.call.writer.Write(p)
 }

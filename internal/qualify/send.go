@@ -118,19 +118,13 @@ func printable(text string) string {
 	return string(shown)
 }
 
-// attempt comes from a router with no history, which therefore holds nothing back.
-func (t *Target) attempt(now time.Time) *admission.Attempt {
-	router := new(admission.Ledger).Bind(admission.Policy{Targets: []admission.Target{t.forAdmission(0)}, Classes: []admission.Class{{MaxAttempts: 1}}})
-	return router.Begin(admission.Request{Model: t.model}, now).Next(now).Attempt
-}
-
 // send makes one call as the proxy would, and reads the answer to its end.
 func (t *Target) send(ctx context.Context, client *upstream.Client, request *wire.Request) sample {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	var trace upstream.Trace
 	call := upstream.Call{
-		Request: request, Attempt: t.attempt(time.Now()), Header: http.Header{"User-Agent": {userAgent}},
+		Request: request, Model: cmp.Or(t.served.Upstream, t.model), Header: http.Header{"User-Agent": {userAgent}},
 		StallTimeout: stallTimeout, SendOnce: true, Trace: &trace,
 	}
 	s := sample{sent: time.Now()}

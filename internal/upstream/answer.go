@@ -28,6 +28,7 @@ type Answer struct {
 
 	// relay is nil unless the answer is a stream.
 	relay                 *relay
+	issued                []wire.State
 	whole                 bool
 	streaming, longestGap time.Duration
 }
@@ -43,13 +44,21 @@ func (a *Answer) Outcome() admission.Outcome {
 	return admission.Outcome{Result: admission.Completed, Streaming: a.streaming, LongestGap: a.longestGap, OutputTokens: a.Usage.Output}
 }
 
+// TakeIssued returns the state that the bytes read since the last call name. Call it
+// from the goroutine that reads, before they reach the client.
+func (a *Answer) TakeIssued() []wire.State {
+	issued := a.issued
+	a.issued = nil
+	return issued
+}
+
 // Spent reports that a whole stream has been read to its end. Call it from the goroutine that reads.
 func (a *Answer) Spent() bool {
 	return a.relay != nil && a.whole && a.relay.over && len(a.relay.pending) == 0
 }
 
 // Hold reads a stream to its end before the body is first read. After a failure
-// nothing need reach the client. Past Call.Hold, or when Call.Reserve refuses,
+// nothing need reach the client. Past Call.Hold, or when Call.Memory refuses,
 // it returns nil: the body then gives what was held, and the rest as it comes.
 func (a *Answer) Hold() *Failure {
 	r := a.relay

@@ -15,12 +15,12 @@ type requestBody struct {
 	size   int64
 	// borrowers counts the unfinished readers, and one more while a retry could ask for another.
 	borrowers int
-	onFree    func()
+	lease     io.Closer
 }
 
 // newRequestBody starts with one borrower: the round trip, which ends with giveBack.
-func newRequestBody(pieces [][]byte, onFree func()) *requestBody {
-	b := &requestBody{pieces: pieces, borrowers: 1, onFree: onFree}
+func newRequestBody(pieces [][]byte, lease io.Closer) *requestBody {
+	b := &requestBody{pieces: pieces, borrowers: 1, lease: lease}
 	for _, piece := range pieces {
 		b.size += int64(len(piece))
 	}
@@ -53,13 +53,13 @@ func (b *requestBody) recall() {
 
 // unlock frees the bytes if nobody borrows them.
 func (b *requestBody) unlock() {
-	var onFree func()
+	var lease io.Closer
 	if b.borrowers == 0 {
-		onFree, b.onFree, b.pieces = b.onFree, nil, nil
+		lease, b.lease, b.pieces = b.lease, nil, nil
 	}
 	b.mu.Unlock()
-	if onFree != nil {
-		onFree()
+	if lease != nil {
+		_ = lease.Close() // it only gives memory back
 	}
 }
 

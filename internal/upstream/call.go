@@ -4,21 +4,24 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptrace"
 	"strings"
 	"time"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 // Call is one attempt's request.
 type Call struct {
+	// Request is in the target's API.
 	Request *wire.Request
-	// Attempt names the model, and is told of the connection and of rate limits.
-	// Without one, the request's own model is sent.
-	Attempt *admission.Attempt
+	// CallerAPI is the API in which the answer and its errors are given. Nil means the request's.
+	CallerAPI *wire.API
+	// Model is the target's name for the model. Empty keeps the request's.
+	Model string
 	// Header is sent on, and belongs to the call.
 	Header http.Header
 	// Query is added to the target's own, unless the API has one to add.
@@ -34,15 +37,12 @@ type Call struct {
 	// Transcript, if set, lets a broken answer be continued. When it already holds
 	// text, this call is the continuation. It is not changed: see Answer.Transcript.
 	Transcript *wire.Transcript
-	// OnIssued is told of state that the answer issues, from the body's Read, before the bytes that name it.
-	OnIssued func([]wire.State)
-	// Reserve is asked for each further stretch of memory in which an answer is held back; nil means yes.
-	// The caller gives back the sum once the body is closed or Send has failed.
-	Reserve func(bytes int) bool
-	// OnBodyFree is called exactly once, on any goroutine, when this call can no longer read the
+	// Memory is charged for what is held back of the answer. The caller releases it once the body is closed or Send has failed.
+	Memory *memory.Account
+	// BodyLease, if set, is closed exactly once, on any goroutine, when this call can no longer read the
 	// request's body: as a rule before Send returns, and at the latest when Send fails or the answer
 	// is closed. A Transcript needs the body for as long as it may be continued.
-	OnBodyFree func()
+	BodyLease io.Closer
 	// Trace, if set, is filled in. It is readable once Send has failed or the body is closed.
 	Trace *Trace
 }
@@ -52,8 +52,13 @@ type Trace struct {
 	// Connected is zero if there never was a connection.
 	Connected time.Time
 	Reused    bool
-	// Status is the response's own, or 0 without one.
-	Status int
+	// HeldBack is the time that an injected fault took before that.
+	HeldBack time.Duration
+	// Responded is when the response's header came, and Status its own status. Both are zero without one.
+	Responded time.Time
+	Status    int
+	// Requests and Tokens are what that header said of the target's rate limits.
+	Requests, Tokens wire.Allowance
 }
 
 var errCannotContinue = errors.New("the target cannot continue this answer")
@@ -62,9 +67,9 @@ var errCannotContinue = errors.New("the target cannot continue this answer")
 // closes the answer's body. Only Answer.Transcript keeps the request's body alive.
 func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
 	request, pieces, transcript := call.Request, [][]byte(nil), (*wire.Transcript)(nil)
-	model := request.Model
-	if call.Attempt != nil {
-		model = call.Attempt.Model()
+	model := cmp.Or(call.Model, request.Model)
+	if call.Trace == nil {
+		call.Trace = new(Trace)
 	}
 	continues := call.Transcript != nil && call.Transcript.Begun()
 	if call.Transcript != nil {
@@ -72,8 +77,8 @@ func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
 	} else if len(request.Body()) > 0 {
 		pieces = request.WithModel(model)
 	}
-	x := &exchange{client: c, api: request.API, sent: newRequestBody(pieces, call.OnBodyFree)}
-	call.Request, call.Transcript, call.OnBodyFree = nil, nil, nil
+	x := &exchange{client: c, targetAPI: request.API, callerAPI: cmp.Or(call.CallerAPI, request.API), sent: newRequestBody(pieces, call.BodyLease)}
+	call.Request, call.Transcript, call.BodyLease = nil, nil, nil
 	x.call, x.answer.Transcript = call, transcript
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	c.pool.busy.Add(1)
@@ -101,16 +106,16 @@ func (x *exchange) newRequest() *http.Request {
 	}
 	// A compressed stream is held back by its compressor.
 	header["Accept-Encoding"] = []string{"identity"}
-	if x.api.Name == wire.Messages.Name && header.Get("Anthropic-Version") == "" {
+	if x.targetAPI.Name == wire.Messages.Name && header.Get("Anthropic-Version") == "" {
 		header.Set("Anthropic-Version", wire.AnthropicVersion)
 	}
 	if x.sent.size > 0 {
 		header["Content-Type"] = []string{"application/json"}
 	}
 	ctx := httptrace.WithClientTrace(x.ctx, &httptrace.ClientTrace{GotConn: x.connected})
-	request, secrets := x.client.newRequest(ctx, cmp.Or(x.api.Method, http.MethodPost), x.api.Path, header, x.call.CallerKey)
+	request, secrets := x.client.newRequest(ctx, cmp.Or(x.targetAPI.Method, http.MethodPost), x.targetAPI.Path, header, x.call.CallerKey)
 	x.secrets = secrets
-	if query := cmp.Or(x.api.Query, x.call.Query); query != "" {
+	if query := cmp.Or(x.targetAPI.Query, x.call.Query); query != "" {
 		request.URL.RawQuery = strings.TrimPrefix(request.URL.RawQuery+"&"+query, "&")
 	}
 	if x.sent.size > 0 {
@@ -124,7 +129,7 @@ func (x *exchange) newRequest() *http.Request {
 // That is no fault of the target: llama.cpp closes its own after each stream, unannounced.
 func (x *exchange) transmit(request *http.Request) (*http.Response, error) {
 	response, err := x.client.pool.transport.RoundTrip(request)
-	if err == nil || x.call.SendOnce || !x.reused || time.Since(x.connectedAt) > staleWithin || x.ctx.Err() != nil {
+	if err == nil || x.call.SendOnce || !x.call.Trace.Reused || time.Since(x.call.Trace.Connected) > staleWithin || x.ctx.Err() != nil {
 		return response, err
 	}
 	if request = request.Clone(request.Context()); request.GetBody != nil {
@@ -137,20 +142,12 @@ func (x *exchange) transmit(request *http.Request) (*http.Response, error) {
 const staleWithin = 400 * time.Millisecond
 
 func (x *exchange) connected(info httptrace.GotConnInfo) {
-	now := time.Now()
-	x.connectedAt, x.reused = now, info.Reused
-	if trace := x.call.Trace; trace != nil {
-		trace.Connected, trace.Reused = now, info.Reused
-	}
-	if x.call.Attempt != nil {
-		// Admission excuses the time that a connection takes, which must not hide an injected delay.
-		x.call.Attempt.Connected(info.Reused, now.Add(-x.heldBack))
-	}
+	x.call.Trace.Connected, x.call.Trace.Reused = time.Now(), info.Reused
 }
 
 // reserve asks for the memory to hold size bytes in all.
 func (x *exchange) reserve(size int) bool {
-	if size > x.reserved && x.call.Reserve != nil && !x.call.Reserve(size-x.reserved) {
+	if size > x.reserved && !x.call.Memory.Take(size-x.reserved) {
 		return false
 	}
 	x.reserved = max(x.reserved, size)

@@ -103,6 +103,13 @@ func TestTrace(t *testing.T) {
 	}
 }
 
+type onClose func()
+
+func (f onClose) Close() error {
+	f()
+	return nil
+}
+
 func TestOpenStreamDoesNotKeepTheRequestsBody(t *testing.T) {
 	for protocol, start := range map[int]func(testing.TB, config.Endpoint, http.HandlerFunc) *Client{1: serve, 2: serveHTTP2} {
 		t.Run(fmt.Sprint("HTTP", protocol), func(t *testing.T) {
@@ -116,14 +123,14 @@ func TestOpenStreamDoesNotKeepTheRequestsBody(t *testing.T) {
 			var freed atomic.Int32
 			answer, kept := func() (*Answer, weak.Pointer[byte]) {
 				call := callOf(t, wire.Chat, body)
-				call.OnBodyFree = func() { freed.Add(1); clear(call.Request.Body()) }
+				call.BodyLease = onClose(func() { freed.Add(1); clear(call.Request.Body()) })
 				return mustSend(t, client, call), weak.Make(&call.Request.Body()[0])
 			}()
-			equal(t, "calls of OnBodyFree while the stream is open", freed.Load(), 1)
+			equal(t, "closes of the lease while the stream is open", freed.Load(), 1)
 			runtime.GC()
 			equal(t, "the body", kept.Value(), nil)
 			_ = answer.Response.Body.Close()
-			equal(t, "calls of OnBodyFree", freed.Load(), 1)
+			equal(t, "closes of the lease", freed.Load(), 1)
 		})
 	}
 }
@@ -146,15 +153,15 @@ func TestBodyIsFreedOnceWhenSendFails(t *testing.T) {
 		call := callOf(t, wire.Chat, `{"model":"m","prompt":"`+strings.Repeat("x", 8<<20)+`"}`)
 		var freed atomic.Int32
 		// The race detector sees any later read.
-		call.OnBodyFree = func() { freed.Add(1); clear(call.Request.Body()) }
+		call.BodyLease = onClose(func() { freed.Add(1); clear(call.Request.Body()) })
 		_ = mustFail(t, client, call)
-		equal(t, name+": calls of OnBodyFree", freed.Load(), 1)
+		equal(t, name+": closes of the lease", freed.Load(), 1)
 	}
 }
 
 func TestBodyStaysForARetryAndItsReader(t *testing.T) {
 	freed := 0
-	body := newRequestBody([][]byte{[]byte("ab"), nil, []byte("c")}, func() { freed++ })
+	body := newRequestBody([][]byte{[]byte("ab"), nil, []byte("c")}, onClose(func() { freed++ }))
 	first, _ := body.open()
 	_, _ = first.Read(make([]byte, 1))
 	_, _ = first.Close(), first.Close()

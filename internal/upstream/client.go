@@ -1,5 +1,6 @@
 // Package upstream talks to one target: it sends a call with the target's URL,
 // key and headers, waits for the first real token, and relays the rest.
+// It returns what it saw, and calls back into nothing.
 package upstream
 
 import (

@@ -12,8 +12,8 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// errStalled cancels a call whose target has been silent for too long.
-var errStalled = errors.New("the target was silent for too long")
+// ErrStalled, as the cause of a call's cancellation, says that its target has been silent for too long.
+var ErrStalled = errors.New("the target was silent for too long")
 
 // Failure is an attempt that gave no answer, or not a whole one. It holds no key.
 type Failure struct {
@@ -85,7 +85,7 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 	reason := context.Cause(x.ctx)
 	netErr, _ := errors.AsType[net.Error](err)
 	switch {
-	case errors.Is(reason, errStalled):
+	case errors.Is(reason, ErrStalled):
 		return observed(wire.TimedOut, reason)
 	case reason != nil:
 		// A class's timeout is our side too: it also ends long answers and slow readers.

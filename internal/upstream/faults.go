@@ -122,14 +122,14 @@ func (x *exchange) roundTrip(request *http.Request) (*http.Response, error) {
 	if fault, active := x.client.Faults.find(x.client.Name, now); active && rand.Float64() < fault.Share {
 		switch fault.Kind {
 		case FaultUnavailable:
-			return injectedUnavailable(x.api), nil
+			return injectedUnavailable(x.targetAPI), nil
 		case FaultReset:
 			return nil, fmt.Errorf("injected fault: %w", syscall.ECONNRESET)
 		}
 		if err := fault.holdBack(x.ctx); err != nil {
 			return nil, err
 		}
-		x.heldBack = time.Since(now)
+		x.call.Trace.HeldBack = time.Since(now)
 	}
 	return x.transmit(request)
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -24,18 +23,13 @@ const errorBodyTime = time.Second
 type exchange struct {
 	client *Client
 	// call has lost the fields that lead to the request's body.
-	call    Call
-	api     *wire.API
-	sent    *requestBody
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	secrets secrets
-	// connectedAt is when the call got its connection, and reused says that it was open already.
-	connectedAt time.Time
-	reused      bool
-	// heldBack is the time that an injected fault took.
-	heldBack time.Duration
-	// reserved is the memory that Call.Reserve has granted.
+	call                 Call
+	targetAPI, callerAPI *wire.API
+	sent                 *requestBody
+	ctx                  context.Context
+	cancel               context.CancelCauseFunc
+	secrets              secrets
+	// reserved is the memory that Call.Memory has granted.
 	reserved int
 
 	answer Answer
@@ -74,13 +68,9 @@ func (x *exchange) open(request *wire.Request) *Failure {
 		return x.broken(wire.Unreachable, err)
 	}
 	x.answer.Response, x.raw = response, response.Body
-	if x.call.Trace != nil {
-		x.call.Trace.Status = response.StatusCode
-	}
-	if now := time.Now(); x.call.Attempt != nil {
-		requests, tokens := wire.Allowances(response.Header, now)
-		x.call.Attempt.Allow(admission.Allowance(requests), admission.Allowance(tokens), now)
-	}
+	trace := x.call.Trace
+	trace.Responded, trace.Status = time.Now(), response.StatusCode
+	trace.Requests, trace.Tokens = wire.Allowances(response.Header, trace.Responded)
 	body, err := wire.Decode(response.Header.Get("Content-Encoding"), response.Body)
 	if err != nil {
 		return x.broken(wire.BadResponse, err)
@@ -90,10 +80,10 @@ func (x *exchange) open(request *wire.Request) *Failure {
 	switch status := response.StatusCode; {
 	case status >= http.StatusBadRequest:
 		// An error whose body is cut or never comes still has its status.
-		defer time.AfterFunc(errorBodyTime, func() { x.cancel(errStalled) }).Stop()
+		defer time.AfterFunc(errorBodyTime, func() { x.cancel(ErrStalled) }).Stop()
 		text, _ := io.ReadAll(io.LimitReader(x.body, wire.MaxErrorBytes))
 		return x.reported(status, text)
-	case status == http.StatusNoContent && x.api.Method == http.MethodDelete:
+	case status == http.StatusNoContent && x.targetAPI.Method == http.MethodDelete:
 	case status != http.StatusOK:
 		// A redirect is not followed: the key would go with it.
 		return observed(wire.BadResponse, fmt.Errorf("status %d", status))
@@ -133,10 +123,4 @@ func (x *exchange) openStream(stream *wire.Stream) *Failure {
 	}
 	response.Body, response.ContentLength, x.answer.relay = r, -1, r
 	return nil
-}
-
-func (x *exchange) report(issued []wire.State) {
-	if len(issued) > 0 {
-		x.call.OnIssued(issued)
-	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -48,11 +49,7 @@ func TestHoldSeesTheEndOrTheBreak(t *testing.T) {
 			t.Run(fmt.Sprint(h.api.Name, " whole=", second != ""), func(t *testing.T) {
 				client, proceed := inTwoParts(t, h.first, second)
 				call := callOf(t, h.api, chatBody)
-				call.Hold, call.OnIssued = 1<<20, func([]wire.State) {
-					if second == "" {
-						t.Error("a dropped answer's state was reported")
-					}
-				}
+				call.Hold = 1 << 20
 				answer := mustSend(t, client, call)
 				close(proceed)
 				failure := answer.Hold()
@@ -61,6 +58,7 @@ func TestHoldSeesTheEndOrTheBreak(t *testing.T) {
 						t.Fatalf("Hold gave %v, want a cut", failure)
 					}
 					equal(t, "the result", answer.Outcome().Result, admission.Failed)
+					equal(t, "states of a dropped answer", len(answer.TakeIssued()), 0)
 					return
 				}
 				equal(t, "the failure", failure, nil)
@@ -75,12 +73,12 @@ func TestHoldLetsGoWithNothingLost(t *testing.T) {
 	first := strings.Repeat(events(delta("word ")), 2000)
 	for name, limit := range map[string]Call{
 		"past the limit": {Hold: 1000},
-		"out of memory":  {Hold: 1 << 30, Reserve: func(int) bool { return false }},
+		"out of memory":  {Hold: 1 << 30, Memory: new(memory.Budget).Account(0)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			client, proceed := inTwoParts(t, first, events(delta("last")))
 			call := callOf(t, wire.Chat, chatBody)
-			call.Hold, call.Reserve = limit.Hold, limit.Reserve
+			call.Hold, call.Memory = limit.Hold, limit.Memory
 			answer := mustSend(t, client, call)
 			equal(t, "Hold's failure", answer.Hold(), nil)
 			close(proceed)
@@ -94,10 +92,10 @@ func TestHoldLetsGoWithNothingLost(t *testing.T) {
 
 func TestHoldReservesWhatItHolds(t *testing.T) {
 	stream := strings.Repeat(events(delta("word ")), 5000) + events(finish, done)
-	call, reserved := callOf(t, wire.Chat, chatBody), 0
-	call.Hold, call.Reserve = 1<<30, func(bytes int) bool { reserved += bytes; return true }
+	call, budget := callOf(t, wire.Chat, chatBody), new(memory.Budget)
+	call.Hold, call.Memory = 1<<30, budget.Account(1<<30)
 	equal(t, "Hold's failure", mustSend(t, serve(t, config.Endpoint{}, streams(stream)), call).Hold(), nil)
-	if reserved < len(stream)*3/4 || reserved > 2*len(stream) {
+	if reserved := int(budget.Used()); reserved < len(stream)*3/4 || reserved > 2*len(stream) {
 		t.Errorf("reserved %d bytes to hold %d", reserved, len(stream))
 	}
 }
@@ -113,17 +111,19 @@ func TestWholeAnswerIsReservedOrFlowsThrough(t *testing.T) {
 					}
 					answers(http.StatusOK, body)(w, r)
 				})
-				call, asked := callOf(t, wire.Responses, `{"model":"m"}`), 0
-				var issued []wire.State
-				call.Reserve = func(bytes int) bool { asked += bytes; return granted }
-				call.OnIssued = func(states []wire.State) { issued = append(issued, states...) }
+				call, budget := callOf(t, wire.Responses, `{"model":"m"}`), new(memory.Budget)
+				call.Memory = budget.Account(0)
+				if granted {
+					call.Memory = budget.Account(1 << 30)
+				}
 				answer := mustSend(t, client, call)
 				equal(t, "held whole", answer.Response.ContentLength == int64(len(body)), granted)
-				if granted && (asked < len(body) || asked > 2*len(body)) {
+				if asked := int(budget.Used()); granted && (asked < len(body) || asked > 2*len(body)) {
 					t.Errorf("reserved %d bytes to hold %d", asked, len(body))
 				}
 				equal(t, "intact", drain(t, answer) == body, true)
 				equal(t, "the result", answer.Outcome().Result, admission.Completed)
+				issued := answer.TakeIssued()
 				equal(t, "the state", fmt.Sprint(issued), fmt.Sprint(wire.Responses.Issued([]byte(body))))
 				equal(t, "states", len(issued), 1)
 			})
@@ -133,14 +133,13 @@ func TestWholeAnswerIsReservedOrFlowsThrough(t *testing.T) {
 
 func TestStateIsReportedBeforeItsEvent(t *testing.T) {
 	h := halves[2]
-	call, reports := callOf(t, h.api, chatBody), 0
-	call.OnIssued = func(states []wire.State) { reports += len(states) }
+	call := callOf(t, h.api, chatBody)
 	answer := mustSend(t, serve(t, config.Endpoint{}, streams(h.first+h.second)), call)
-	equal(t, "states before the answer is read", reports, 0)
+	equal(t, "states before the answer is read", len(answer.TakeIssued()), 0)
 	if _, err := io.ReadFull(answer.Response.Body, make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "states at the first byte", reports, 1)
+	equal(t, "states at the first byte", len(answer.TakeIssued()), 1)
 	drain(t, answer)
-	equal(t, "states at the end", reports, 1)
+	equal(t, "further states at the end", len(answer.TakeIssued()), 0)
 }

@@ -46,9 +46,7 @@ func (r *relay) Read(p []byte) (int, error) {
 			r.advance()
 		}
 	}
-	if r.call.OnIssued != nil {
-		r.report(r.stream.TakeIssued())
-	}
+	r.answer.issued = append(r.answer.issued, r.stream.TakeIssued()...)
 	n := copy(p, r.pending)
 	if r.pending = r.pending[n:]; len(r.pending) > 0 {
 		return n, nil
@@ -150,13 +148,13 @@ func (r *relay) end(err error) {
 		if failure.Cause == wire.TimedOut {
 			problem = wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "The answer is incomplete: target %s ran out of time.", r.client.Name)
 		}
-		r.fail(failure, r.api.ErrorEvent(problem))
+		r.fail(failure, r.callerAPI.ErrorEvent(problem))
 	}
 }
 
 // failWith relays the target's error event, followed by ours if the official SDKs would not raise on it.
 func (r *relay) failWith(event wire.Event) {
-	api, failure := r.api, r.reported(http.StatusOK, event.Data)
+	api, failure := r.callerAPI, r.reported(http.StatusOK, event.Data)
 	if failure.Cause == wire.BadKey && !failure.CallersOwn {
 		r.fail(failure, api.ErrorEvent(RefusedKey(r.client.Name)))
 		return
@@ -179,6 +177,6 @@ func (r *relay) fail(failure *Failure, lastEvents []byte) {
 // mayContinue is false when our side ended the call, and for a verdict on the request or on its caller's key.
 func (r *relay) mayContinue(failure *Failure) bool {
 	reason := context.Cause(r.ctx)
-	return r.answer.Transcript != nil && (reason == nil || errors.Is(reason, errStalled)) &&
+	return r.answer.Transcript != nil && (reason == nil || errors.Is(reason, ErrStalled)) &&
 		failure.Cause != wire.Rejected && !failure.CallersOwn && r.answer.Transcript.Continuable()
 }

@@ -66,6 +66,6 @@ func (w *watchdog) check() {
 	case now < w.deadline:
 		w.arm(now)
 	default:
-		w.cancel(errStalled)
+		w.cancel(ErrStalled)
 	}
 }

@@ -23,7 +23,7 @@ func TestWatchdogFiresOnlyAtTheEndOfAWait(t *testing.T) {
 				asked := w.expect(last)
 				<-ctx.Done()
 				equal(t, "the last wait", w.rest()-asked, last)
-				equal(t, "the cause", context.Cause(ctx), errStalled)
+				equal(t, "the cause", context.Cause(ctx), ErrStalled)
 			})
 		})
 	}

@@ -33,7 +33,7 @@ func (x *exchange) openWhole() *Failure {
 		body.unreported = openingMembers(held[:min(len(held), openingBytes)])
 		return nil
 	}
-	kind, usage := x.api.InspectAnswer(held)
+	kind, usage := x.targetAPI.InspectAnswer(held)
 	switch {
 	case response.StatusCode == http.StatusNoContent:
 	case kind == wire.Failure:
@@ -94,8 +94,8 @@ type wholeBody struct {
 }
 
 func (b *wholeBody) Read(p []byte) (int, error) {
-	if b.unreported != nil && b.call.OnIssued != nil {
-		b.report(b.api.Issued(b.unreported))
+	if b.unreported != nil {
+		b.answer.issued = b.callerAPI.Issued(b.unreported)
 	}
 	b.unreported = nil
 	n, err := b.rest.Read(p)
