@@ -15,10 +15,7 @@ import (
 // All other bytes stay. The result is the body itself and false when it needs no
 // change, or when no valid request fits the limit.
 func CapBody(api string, body []byte, limit int, field string) (capped []byte, applied bool) {
-	if route := wire.Named(api); route != nil {
-		return route.Cap(body, limit, field)
-	}
-	return body, false
+	return edited(api, body, func(r *wire.Request) (*wire.Request, bool) { return r.Capped(limit, field) })
 }
 
 // TrimBody drops a conversation's oldest exchanges until the request is estimated
@@ -26,10 +23,20 @@ func CapBody(api string, body []byte, limit int, field string) (capped []byte, a
 // stay even if it then does not fit, and a tool call never parts from its result.
 // The result is the body itself and false when nothing is dropped.
 func TrimBody(api string, body []byte, maxPrompt int) (trimmed []byte, applied bool) {
-	if route := wire.Named(api); route != nil {
-		return route.Trim(body, maxPrompt)
+	return edited(api, body, func(r *wire.Request) (*wire.Request, bool) { return r.Trimmed(maxPrompt) })
+}
+
+func edited(api string, body []byte, edit func(*wire.Request) (*wire.Request, bool)) ([]byte, bool) {
+	route := wire.Named(api)
+	if route == nil {
+		return body, false
 	}
-	return body, false
+	request, problem := wire.ReadRequest(route, body)
+	if problem != nil {
+		return body, false
+	}
+	request, applied := edit(request)
+	return request.Body(), applied
 }
 
 // ReplyOptions describes the answer of a Reply step.

@@ -24,6 +24,8 @@ type API struct {
 
 	dialect     dialect
 	promptField string
+	// batchesPrompts says that an array of prompts gets an answer each, and backgrounds that `background` is understood.
+	batchesPrompts, backgrounds bool
 	// classify reads one event whose data is valid JSON and is no error. It is
 	// nil for a route that never streams.
 	classify func(s *Stream, data string) Kind
@@ -42,8 +44,11 @@ type API struct {
 	// limit, readTurn and reply serve degraded service. Each is zero where its step has no meaning.
 	limit outputLimit
 	// readTurn fails on an element of the prompt that is no message or item.
-	readTurn func(element gjson.Result) (turn, bool)
-	reply    func(Reply) []byte
+	readTurn func(element node) (turn, bool)
+	// dropReasoning removes from a prompt the reasoning that only its issuer accepts, and dropThinking
+	// the part of it that is valid only after the very messages that preceded it. Edits are in order.
+	dropReasoning, dropThinking func(prompt node) []edit
+	reply                       func(Reply) []byte
 }
 
 // Prefix starts the path of every route that clients call.

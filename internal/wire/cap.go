@@ -1,11 +1,9 @@
 package wire
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // outputLimit is how an API limits an answer's length.
@@ -20,9 +18,6 @@ type outputLimit struct {
 	choices bool
 }
 
-// limitFields are read by some target or other, whatever the API.
-var limitFields = []string{"max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"}
-
 const (
 	// leastThinking is the smallest thinking budget, which must also be below the output limit.
 	leastThinking = 1024
@@ -30,163 +25,145 @@ const (
 	leastPerChoice = 16
 )
 
-// Cap limits the answer to so many tokens, shared among its choices. In a chat
-// request, field is the target's name for the limit. It returns the body itself
-// and false if that needs no change, or if no valid request fits the limit.
-func (a *API) Cap(body []byte, limit int, field string) (capped []byte, applied bool) {
-	c := capper{body: bytes.TrimPrefix(body, byteOrderMark), rule: a.limit, own: a.limit.field, choices: 1}
-	if a.limit.field == "" || limit <= 0 || !eachMember(c.body, 0, c.take) || c.end == 0 {
-		return body, false
+// Capped limits the answer to so many tokens. In a chat request, field is the target's name for the limit.
+//
+// Every limit in the body is lowered and none is raised. If the target would read
+// none of them, one is renamed; if there is none, the target's own is added.
+// Several choices share the limit, and a thinking budget is lowered with it.
+// The result is r and false if that needs no change, or if no valid request fits the limit.
+func (r *Request) Capped(limit int, field string) (capped *Request, changed bool) {
+	rule := r.API.limit
+	if rule.field == "" || limit <= 0 || r.body == nil {
+		return r, false
 	}
-	if a.limit.byTarget {
+	c := capper{Request: r.draft(), own: rule.field}
+	if rule.byTarget {
 		c.own = cmp.Or(field, c.own)
 	}
-	limit = max(limit/c.choices, min(limit, leastPerChoice), a.limit.least)
+	choices := 1
+	if rule.choices {
+		n, _ := r.value("n").count()
+		bestOf, _ := r.value("best_of").count()
+		choices = max(1, n, bestOf)
+	}
+	limit = max(limit/choices, min(limit, leastPerChoice), rule.least)
 	lowest := c.lowerLimits(limit)
-	if c.edits == nil || !c.lowerBudgets(lowest) {
-		return body, false
+	valid := c.lowerFallbacks(limit, lowest)
+	if !valid || slices.Equal(c.fields, r.fields) && len(c.edits) == len(r.edits) {
+		return r, false
 	}
-	for _, at := range c.minimums {
-		if tokens, ok := c.number(at); ok && tokens > lowest {
-			c.set(at, lowest)
-		}
+	if !c.lowerBudget(r.value("thinking"), "budget_tokens", lowest) || !c.lowerBudget(r.value("reasoning"), "max_tokens", lowest) {
+		return r, false
 	}
-	return applyEdits(c.body, c.edits), true
+	if least, _ := r.value("min_tokens").count(); least > lowest {
+		c.setCount("min_tokens", lowest)
+	}
+	c.MaxOutput = min(c.maxOutput(), limit)
+	return c.Request, true
 }
 
-// capper collects the members that bear on an answer's length, and the edits to them.
+// capper edits a draft for a target that calls its limit own.
 type capper struct {
-	body []byte
-	rule outputLimit
-	own  string
-
-	limits            []limitMember
-	budgets, minimums []span
-	choices           int
-	// end is where the last member ends.
-	end   int
-	edits []edit
-}
-
-type limitMember struct {
-	key          string
-	value, whole span
-}
-
-func (c *capper) take(key string, value member) {
-	c.end = value.end
-	switch folded := foldKey(key); {
-	case slices.Contains(limitFields, folded):
-		c.limits = append(c.limits, limitMember{key, value.span, value.withKey()})
-	case c.rule.choices && (folded == "n" || folded == "best_of"):
-		choices, _ := c.number(value.span)
-		c.choices = max(c.choices, choices)
-	case folded == "min_tokens":
-		c.minimums = append(c.minimums, value.span)
-	case folded == "thinking":
-		c.takeBudget(value.span, "budget_tokens")
-	case folded == "reasoning":
-		c.takeBudget(value.span, "max_tokens")
-	}
-}
-
-func (c *capper) takeBudget(object span, name string) {
-	before, disabled := len(c.budgets), false
-	eachMember(c.body, object.start, func(key string, value member) {
-		switch foldKey(key) {
-		case name:
-			c.budgets = append(c.budgets, value.span)
-		case "type":
-			disabled = unquote(c.raw(value.span)) == "disabled"
-		}
-	})
-	if disabled {
-		c.budgets = c.budgets[:before]
-	}
+	*Request
+	own string
 }
 
 // lowerLimits leaves every limit a plain integer within limit, and one of them
 // under a name that the target reads. It returns the lowest.
-func (c *capper) lowerLimits(limit int) (lowest int) {
-	if c.limits == nil {
+func (c capper) lowerLimits(limit int) (lowest int) {
+	rule := c.API.limit
+	var limits []*field
+	lowest = limit
+	for i := range c.fields {
+		if f := &c.fields[i]; slices.Contains(limitFields, f.key) && !f.gone {
+			limits = append(limits, f)
+			if tokens, ok := c.value(f.key).count(); ok {
+				lowest = min(lowest, tokens)
+			}
+		}
+	}
+	if limits == nil {
 		// Spelling out a higher limit than the API's default would lengthen the answer.
-		limit = min(limit, cmp.Or(c.rule.implied, limit))
-		c.edits = append(c.edits, edit{span{c.end, c.end}, "," + c.ownMember(limit)})
+		limit = min(limit, cmp.Or(rule.implied, limit))
+		c.setCount(c.own, limit)
 		return limit
 	}
-	lowest = limit
-	for _, m := range c.limits {
-		if tokens, ok := c.number(m.value); ok {
-			lowest = min(lowest, tokens)
-		}
-	}
+	given := func(f *field) bool { return c.value(f.key).given() }
+	// A target that wants the successor of max_tokens may refuse it.
+	outdated := func(f *field) bool { return f.name == "max_tokens" && c.own == "max_completion_tokens" }
+	read := func(f *field) bool { return given(f) && (f.name == c.own || f.name == rule.field) && !outdated(f) }
 	// A limit that the target would ignore or refuse is renamed, since some targets refuse two.
-	renamed := -1
-	if !slices.ContainsFunc(c.limits, func(m limitMember) bool {
-		return c.given(m) && (m.key == c.own || m.key == c.rule.field) && !c.outdated(m)
-	}) {
-		renamed = max(0, slices.IndexFunc(c.limits, c.given))
+	var renamed *field
+	if !slices.ContainsFunc(limits, read) {
+		renamed = limits[max(0, slices.IndexFunc(limits, given))]
 	}
 	// The limit that stays must carry the value of an outdated one that goes.
-	merged := slices.ContainsFunc(c.limits, c.outdated)
-	for i, m := range c.limits {
-		switch tokens, ok := c.number(m.value); {
-		case i == renamed:
-			c.edits = append(c.edits, edit{m.whole, c.ownMember(max(lowest, c.rule.least))})
-		case !c.given(m), c.outdated(m):
+	merged := slices.ContainsFunc(limits, outdated)
+	for _, f := range limits {
+		switch tokens, ok := c.value(f.key).count(); {
+		case f == renamed:
+		case !given(f), outdated(f), renamed != nil && f.key == c.own:
 			// Null may outrank a real limit, and a number in its place would be a second one.
-			c.edits = append(c.edits, edit{span: m.whole})
+			f.gone = true
 		case ok && !merged:
-			c.set(m.value, min(tokens, limit))
+			c.setCount(f.key, min(tokens, limit))
 		default:
-			c.set(m.value, lowest)
+			c.setCount(f.key, lowest)
 		}
+	}
+	if renamed != nil {
+		renamed.key, renamed.name, renamed.renamed, renamed.override = c.own, c.own, true, strconv.Itoa(max(lowest, rule.least))
 	}
 	return lowest
 }
 
-// outdated reports max_tokens for a target that wants its successor, and may refuse it.
-func (c *capper) outdated(m limitMember) bool {
-	return m.key == "max_tokens" && c.own == "max_completion_tokens"
+// lowerFallbacks caps Anthropic's fallback models. One without a limit of its own has the request's.
+func (c capper) lowerFallbacks(limit, inherited int) (valid bool) {
+	valid = true
+	for fallback := range c.value("fallbacks").elements() {
+		own := inherited
+		for key, value := range fallback.members() {
+			if !slices.Contains(limitFields, string(key)) || !value.given() {
+				continue
+			}
+			own = limit
+			if tokens, ok := value.count(); ok {
+				own = min(tokens, limit)
+			}
+			c.replaceCount(value, own)
+		}
+		valid = valid && c.lowerBudget(fallback.get("thinking"), "budget_tokens", own)
+	}
+	return valid
 }
 
-// lowerBudgets leaves half the output for the answer, or as near as is valid. It fails if nothing is.
-func (c *capper) lowerBudgets(limit int) bool {
-	for _, at := range c.budgets {
-		budget, ok := c.number(at)
-		if !ok {
+// lowerBudget leaves half the output for the answer, or as near as is valid. It fails if nothing is.
+func (c capper) lowerBudget(thinking node, name string, limit int) (valid bool) {
+	if thinking.get("type").word() == "disabled" {
+		return true
+	}
+	for key, value := range thinking.members() {
+		budget, ok := value.count()
+		if string(key) != name || !ok {
 			continue
 		}
-		if budget = min(budget, max(limit/2, leastThinking)); budget >= limit {
+		budget = min(budget, max(limit/2, leastThinking))
+		if budget >= limit {
 			return false
 		}
-		c.set(at, budget)
+		c.replaceCount(value, budget)
 	}
 	return true
 }
 
-func (c *capper) raw(at span) []byte { return c.body[at.start:at.end] }
-
-func (c *capper) given(m limitMember) bool { return string(c.raw(m.value)) != "null" }
-
-func (c *capper) ownMember(tokens int) string { return quote(c.own) + ":" + strconv.Itoa(tokens) }
-
-func (c *capper) set(at span, tokens int) {
-	if text := strconv.Itoa(tokens); text != string(c.raw(at)) {
-		c.edits = append(c.edits, edit{at, text})
+func (r *Request) setCount(key string, count int) {
+	if text := strconv.Itoa(count); text != string(r.value(key).raw()) {
+		r.set(key, text)
 	}
 }
 
-// number reads a count as the most lenient target does: from a float or a string too.
-func (c *capper) number(at span) (tokens int, ok bool) {
-	const most = 1<<31 - 1
-	text := string(c.raw(at))
-	if text[0] == '"' {
-		text = strings.TrimSpace(unquote(c.raw(at)))
+func (r *Request) replaceCount(value node, count int) {
+	if text := strconv.Itoa(count); text != string(value.raw()) {
+		r.edits = append(r.edits, value.replaced(text))
 	}
-	value, err := strconv.ParseFloat(text, 64)
-	if err != nil || !(value >= 0) {
-		return 0, false
-	}
-	return int(min(value, most)), true
 }

@@ -9,19 +9,21 @@ import (
 
 // Chat is OpenAI's Chat Completions API.
 var Chat = &API{
-	Name:        "chat",
-	Path:        "/chat/completions",
-	dialect:     openAI{},
-	promptField: "messages",
-	classify:    classifyChat,
-	probe:       func(p Probe) []byte { return p.streamed(p.CapField, p.messages()) },
-	usage:       choicesUsage,
-	state:       places(chatSigned.under("messages.#"), marks{"messages.#.content.#.file.file_id": markOther, "messages.#.audio.id": markOther}),
-	issued:      func(answer []byte) []State { return findState(chatIssued, answer) },
-	varying:     places(choicesVarying, chatDeltaTexts.under("choices.#.delta")),
-	limit:       outputLimit{field: "max_tokens", byTarget: true, choices: true},
-	readTurn:    chatTurn,
-	reply:       chatReply,
+	Name:          "chat",
+	Path:          "/chat/completions",
+	dialect:       openAI{},
+	promptField:   "messages",
+	classify:      classifyChat,
+	probe:         func(p Probe) []byte { return p.streamed(p.CapField, p.messages()) },
+	usage:         choicesUsage,
+	state:         places(chatSigned.under("messages.#"), marks{"messages.#.content.#.file.file_id": markOther, "messages.#.audio.id": markOther}),
+	issued:        func(answer []byte) []State { return findState(chatIssued, answer) },
+	varying:       places(choicesVarying, chatDeltaTexts.under("choices.#.delta")),
+	limit:         outputLimit{field: "max_tokens", byTarget: true, choices: true},
+	readTurn:      chatTurn,
+	dropReasoning: func(messages node) []edit { return dropChatReasoning(messages, true) },
+	dropThinking:  func(messages node) []edit { return dropChatReasoning(messages, false) },
+	reply:         chatReply,
 }
 
 // choicesVarying marks what changes between chunks and says nothing of the answer's progress.
@@ -103,24 +105,63 @@ func classifyChoices(s *Stream, data string, hasOutput func(choice gjson.Result)
 	return kind
 }
 
-func chatTurn(message gjson.Result) (turn, bool) {
+func chatTurn(message node) (turn, bool) {
 	// The older form of a call has no id, so it is given one.
 	const function = "function_call"
-	t := turn{role: message.Get("role").Str}
+	t := turn{role: message.get("role").word()}
 	switch t.role {
 	case "assistant":
-		for _, call := range message.Get("tool_calls").Array() {
-			t.calls = append(t.calls, call.Get("id").String())
+		for call := range message.get("tool_calls").elements() {
+			t.calls = append(t.calls, call.get("id").word())
 		}
-		if hasAny(message, function) {
+		if message.get(function).filled() {
 			t.calls = append(t.calls, function)
 		}
 	case "tool":
-		t.results = []string{message.Get("tool_call_id").String()}
+		t.results = []string{message.get("tool_call_id").word()}
 	case "function":
 		t.results = []string{function}
 	}
 	return t, t.role != ""
+}
+
+// dropChatReasoning takes what chatSigned marks: all of it, or only what Claude wrote.
+func dropChatReasoning(messages node, all bool) (edits []edit) {
+	for message := range messages.elements() {
+		for key, value := range message.members() {
+			switch key := string(key); {
+			case key == "thinking_blocks" && holdsSigned(value, true), key == "reasoning_details" && holdsSigned(value, all):
+				edits = append(edits, value.removed())
+			case key == "extra_content" && all:
+				edits = waiveThoughtSignature(edits, value)
+			case key == "tool_calls" && all:
+				for call := range value.elements() {
+					edits = waiveThoughtSignature(edits, call.get("extra_content"))
+				}
+			}
+		}
+	}
+	return edits
+}
+
+// holdsSigned looks for signed reasoning among details, of any model or only of Claude.
+// OpenRouter names the format of a detail, and takes Claude's where none is named.
+func holdsSigned(details node, anyModel bool) bool {
+	for detail := range details.elements() {
+		format := detail.get("format").word()
+		if (anyModel || format == "" || strings.HasPrefix(format, "anthropic")) && (isSigned(detail.get("signature")) || isSigned(detail.get("data"))) {
+			return true
+		}
+	}
+	return false
+}
+
+// waiveThoughtSignature leaves a placeholder, since Gemini refuses a tool call that has no signature at all.
+func waiveThoughtSignature(edits []edit, extraContent node) []edit {
+	if signature := extraContent.get("google", "thought_signature"); isSigned(signature) {
+		return append(edits, signature.replaced(waivedSignature))
+	}
+	return edits
 }
 
 func chatReply(r Reply) []byte {

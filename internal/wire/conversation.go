@@ -7,9 +7,9 @@ const conversationBytes = 2 << 10
 
 // conversation hashes prompt_cache_key, or else the text up to the first user
 // message. Only text counts, since clients move cache markers between turns.
-func (f *fields) conversation() uint64 {
-	if key := f.parse(f.cacheKey.span); key.Str != "" {
-		return xxhash.Sum64String(key.Str)
+func (f *reader) conversation() uint64 {
+	if key := f.request.value("prompt_cache_key"); key.isString() && key.filled() {
+		return xxhash.Sum64(key.raw())
 	}
 	var digest xxhash.Digest
 	digest.Reset()
@@ -34,7 +34,7 @@ func (f *fields) conversation() uint64 {
 }
 
 // firstText locates content that is a string, or the first text among its parts.
-func (f *fields) firstText(content member) span {
+func (f *reader) firstText(content member) span {
 	if content.elements == 0 {
 		return content.span
 	}
@@ -53,7 +53,7 @@ type item struct {
 }
 
 // readItem scans the whole item, as some SDKs write the role after the content.
-func (f *fields) readItem(at span) item {
+func (f *reader) readItem(at span) item {
 	var found item
 	s := scanner{data: f.request.body, known: &f.known, onMember: func(key []byte, value member) {
 		switch string(key) {

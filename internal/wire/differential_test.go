@@ -20,7 +20,7 @@ type goServerView struct {
 }
 
 // referenceRead applies ReadRequest's rules with encoding/json.
-func referenceRead(body []byte) (view goServerView, ok bool) {
+func referenceRead(body []byte, promptField string) (view goServerView, ok bool) {
 	if !utf8.Valid(body) || json.Unmarshal(body, &view) != nil || view.Model == "" || len(view.Model) > wire.MaxModelBytes {
 		return view, false
 	}
@@ -35,12 +35,12 @@ func referenceRead(body []byte) (view goServerView, ok bool) {
 		}
 		if depth == 1 {
 			key, _ := token.(string)
-			for _, guarded := range []string{"model", "stream"} {
+			for _, guarded := range append(wire.FieldKeys(), promptField) {
 				if atKey && strings.EqualFold(key, guarded) {
-					if key != guarded || seen[key] {
+					if seen[guarded] || key != guarded && (guarded == "model" || guarded == "stream") {
 						return view, false
 					}
-					seen[key] = true
+					seen[guarded] = true
 				}
 			}
 			atKey = !atKey
@@ -68,9 +68,14 @@ func membersOf(t *testing.T, body []byte) map[string]json.RawMessage {
 // checkReadRequest reports whether the body was accepted.
 func checkReadRequest(t *testing.T, body []byte) bool {
 	t.Helper()
+	if len(body) > 64<<10 {
+		return false // the reference knows no limit on a field's size
+	}
 	plain := bytes.TrimPrefix(body, []byte(bom))
-	want, ok := referenceRead(plain)
-	for _, api := range []*wire.API{wire.Chat, wire.Completions, wire.Responses, wire.Messages} {
+	accepted := false
+	for api, promptField := range map[*wire.API]string{wire.Chat: "messages", wire.Completions: "prompt", wire.Responses: "input", wire.Messages: "messages"} {
+		want, ok := referenceRead(plain, promptField)
+		accepted = accepted || ok
 		request, problem := wire.ReadRequest(api, body)
 		if (problem == nil) != ok {
 			t.Fatalf("%q: got problem %+v, but the reference accepts it: %v", body, problem, ok)
@@ -98,7 +103,7 @@ func checkReadRequest(t *testing.T, body []byte) bool {
 			t.Fatalf("%q: with another model it became %q", body, got)
 		}
 	}
-	return ok
+	return accepted
 }
 
 func randomJSON(random *rand.Rand, depth int) string {

@@ -47,7 +47,7 @@ func TestLongStringsAgreeWithEncodingJSON(t *testing.T) {
 			text[random.IntN(len(text))] = faults[random.IntN(len(faults))]
 		}
 		data := []byte(`["` + strings.Repeat("a", random.IntN(8)) + strings.Join(text, "") + `"` + strings.Repeat(" ", random.IntN(90)) + `]`)
-		got := validJSON(data)
+		got := ValidJSON(data)
 		if got != json.Valid(data) || validUTF8(data) != utf8.Valid(data) {
 			t.Fatalf("%q: got %v as JSON and %v as UTF-8", data, got, validUTF8(data))
 		}

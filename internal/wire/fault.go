@@ -66,7 +66,7 @@ func ReadError(status int, body []byte) ProviderError {
 }
 
 func errorDetail(body []byte) gjson.Result {
-	if !validJSON(body) {
+	if !ValidJSON(body) {
 		return gjson.Result{}
 	}
 	root := gjson.ParseBytes(body)

@@ -79,3 +79,39 @@ func TestWithoutBodyLetsGoOfTheBody(t *testing.T) {
 		t.Errorf("got %+v, want the facts of %+v", light, full)
 	}
 }
+
+func allocatedBy(work func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestReadingAndEditingCopyNoPrompt(t *testing.T) {
+	const size, most = 1 << 20, 32 << 10
+	long := `"` + strings.Repeat(`a\n`, size/3) + `"`
+	turns := `{"role":"user","content":` + long + `},{"role":"assistant","content":[{"type":"thinking","thinking":` + long + `,"signature":"a"}]},`
+	for name, members := range map[string]string{
+		"long turns":          `"messages":[` + turns + turns + `{"role":"user","content":` + long + `}]`,
+		"long settings":       `"provider":` + long + `,"text":{"a":` + long + `},"max_tokens":` + long + `,"prompt_cache_key":` + long,
+		"unknown keys":        strings.Repeat(`"a":1,`, size/6) + `"n":1`,
+		"a limit, many times": strings.Repeat(`"max_tokens":999,`, size/17) + `"n":1`,
+	} {
+		body := request(members)
+		for _, api := range []*wire.API{wire.Chat, wire.Responses, wire.Messages} {
+			got := allocatedBy(func() {
+				r, problem := wire.ReadRequest(api, body)
+				if problem == nil {
+					r, _ = r.Trimmed(size / 2)
+					r, _ = r.Capped(100, "")
+					r, _ = r.WithoutReasoning()
+					r.WithModel("other")
+				}
+			})
+			if got > most {
+				t.Errorf("%s on %s: %d bytes were allocated", name, api.Name, got)
+			}
+		}
+	}
+}

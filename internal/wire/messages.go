@@ -12,28 +12,31 @@ import (
 
 // Messages is Anthropic's Messages API.
 var Messages = &API{
-	Name:        "messages",
-	Path:        "/messages",
-	dialect:     anthropic{},
-	promptField: "messages",
-	classify:    classifyMessages,
-	probe:       func(p Probe) []byte { return p.streamed("max_tokens", p.messages()) },
-	usage:       messagesUsage,
-	state:       messagesState,
-	issued:      func(answer []byte) []State { return findState(messagesIssued, answer) },
-	varying:     places(marks{"delta.text": markText, "delta.thinking": markText, "delta.partial_json": markText}),
-	limit:       outputLimit{field: "max_tokens"},
-	readTurn:    messagesTurn,
-	reply:       messagesReply,
+	Name:          "messages",
+	Path:          "/messages",
+	dialect:       anthropic{},
+	promptField:   "messages",
+	classify:      classifyMessages,
+	probe:         func(p Probe) []byte { return p.streamed("max_tokens", p.messages()) },
+	usage:         messagesUsage,
+	state:         messagesState,
+	issued:        func(answer []byte) []State { return findState(messagesIssued, answer) },
+	varying:       places(marks{"delta.text": markText, "delta.thinking": markText, "delta.partial_json": markText}),
+	limit:         outputLimit{field: "max_tokens"},
+	readTurn:      messagesTurn,
+	dropReasoning: dropThinkingBlocks,
+	dropThinking:  dropThinkingBlocks,
+	reply:         messagesReply,
 }
 
 var messagesCountTokens = &API{
-	Name:        "messages",
-	Path:        "/messages/count_tokens",
-	Auxiliary:   true,
-	dialect:     anthropic{},
-	promptField: "messages",
-	state:       messagesState,
+	Name:          "messages",
+	Path:          "/messages/count_tokens",
+	Auxiliary:     true,
+	dialect:       anthropic{},
+	promptField:   "messages",
+	state:         messagesState,
+	dropReasoning: dropThinkingBlocks,
 }
 
 // blockState marks the state in a content block, and in the blocks of a tool's result.
@@ -91,7 +94,7 @@ func classifyMessages(s *Stream, data string) Kind {
 
 // addSignature takes a piece of a signature, which clients join and send back whole.
 func (s *Stream) addSignature(piece gjson.Result) {
-	if piece.Str == "" {
+	if piece.Str == "" || s.signature == nil && isPlaceholder([]byte(piece.Raw)) {
 		return
 	}
 	if s.signature == nil {
@@ -114,19 +117,37 @@ func messagesUsage(usage gjson.Result) Usage {
 	return Usage{Input: count(usage, "input_tokens") + cached, Output: count(usage, "output_tokens")}
 }
 
-func messagesTurn(message gjson.Result) (turn, bool) {
-	t := turn{role: message.Get("role").Str}
-	if content := message.Get("content"); content.IsArray() {
-		for _, block := range content.Array() {
-			switch kind := block.Get("type").Str; {
-			case strings.HasSuffix(kind, "tool_use"):
-				t.calls = append(t.calls, block.Get("id").String())
-			case strings.HasSuffix(kind, "tool_result"):
-				t.results = append(t.results, block.Get("tool_use_id").String())
-			}
+func messagesTurn(message node) (turn, bool) {
+	t := turn{role: message.get("role").word()}
+	for block := range message.get("content").elements() {
+		switch kind := block.get("type").word(); {
+		case strings.HasSuffix(kind, "tool_use"):
+			t.calls = append(t.calls, block.get("id").word())
+		case strings.HasSuffix(kind, "tool_result"):
+			t.results = append(t.results, block.get("tool_use_id").word())
 		}
 	}
 	return t, t.role != ""
+}
+
+// dropThinkingBlocks takes a message whole if nothing else is in it, since an empty one is refused.
+// Where a tool loop loses its thinking, Anthropic turns thinking off for the rest of that turn.
+func dropThinkingBlocks(messages node) (edits []edit) {
+	for message := range messages.elements() {
+		before, others := len(edits), false
+		for block := range message.get("content").elements() {
+			kind := block.get("type").word()
+			if kind == "thinking" && isSigned(block.get("signature")) || kind == "redacted_thinking" {
+				edits = append(edits, block.removed())
+			} else {
+				others = true
+			}
+		}
+		if len(edits) > before && !others {
+			edits = append(edits[:before], message.removed())
+		}
+	}
+	return edits
 }
 
 func messagesReply(r Reply) []byte {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/json"
 	"strings"
 	"unicode"
@@ -90,16 +91,10 @@ func (p *place) named(key string) *place {
 
 // member follows a key, however it is spelt.
 func (p *place) member(quotedKey []byte) *place {
-	if p == nil || p.members == nil || len(quotedKey) > longestKey {
+	if p == nil || p.members == nil {
 		return nil
 	}
-	key := quotedKey[1 : len(quotedKey)-1]
-	for _, c := range key {
-		if c == '\\' || c-'A' <= 'Z'-'A' || c >= utf8.RuneSelf {
-			return p.named(foldKey(unquote(quotedKey)))
-		}
-	}
-	return p.named(string(key))
+	return p.named(string(foldKey(quotedKey)))
 }
 
 func (p *place) element() *place {
@@ -112,9 +107,22 @@ func (p *place) element() *place {
 // longestKey is the size of the longest key that matters, with every letter escaped.
 const longestKey = 6 * len(`"structured_outputs_config"`)
 
-// foldKey spells a key as servers written in Go match it: under Unicode case folding.
-func foldKey(key string) string {
-	return strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, key)
+// foldKey spells a quoted key as servers written in Go match it: under Unicode
+// case folding. It is empty for a key that is too long to matter.
+func foldKey(quotedKey []byte) []byte {
+	if len(quotedKey) > longestKey {
+		return nil
+	}
+	key := quotedKey[1 : len(quotedKey)-1]
+	if bytes.IndexByte(key, '\\') >= 0 {
+		key = []byte(unquote(quotedKey))
+	}
+	for _, c := range key {
+		if c-'A' <= 'Z'-'A' || c >= utf8.RuneSelf {
+			return bytes.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, key)
+		}
+	}
+	return key
 }
 
 // unquote decodes a valid JSON value if it is a string. gjson would swallow the

@@ -3,24 +3,19 @@ package wire
 import (
 	"bytes"
 	"slices"
-	"strings"
 	"unicode/utf8"
-
-	"github.com/tidwall/gjson"
 )
 
 const (
 	// MaxModelBytes bounds a model name, which is echoed in errors and remembered for probes.
 	MaxModelBytes = 256
 
-	// longestOutput keeps an absurd output limit from overflowing the estimates built on it.
-	longestOutput = 1 << 20
-
 	bytesPerToken  = 4
 	tokensPerMedia = 1000
 )
 
-// Request is what the proxy reads from a body. The body itself is never decoded.
+// Request is what the proxy reads from a body. The body itself is never decoded or
+// changed: an edit makes another Request, which lists its changes to the same bytes.
 type Request struct {
 	API    *API
 	Model  string
@@ -30,32 +25,45 @@ type Request struct {
 	Structured bool
 	// WantsUsage says that a chat or completions stream is to end with a usage chunk.
 	WantsUsage bool
+	// Background says that the work goes on when its connection has closed.
+	Background bool
 	// Choices is the number of answers that a stream must finish.
 	Choices int
 	// PromptTokens is an estimate.
 	PromptTokens int
 	// MaxOutput is the caller's output limit, or 0.
 	MaxOutput int
+	// ServiceTier is a level of service with rate limits of its own, such as "fast". It is empty for the standard one.
+	ServiceTier string
+	// Effort is how much reasoning is asked for: none, minimal, low, medium, high or max. Empty leaves it to the model.
+	Effort string
 	// Conversation is the same for every turn of one conversation.
 	Conversation uint64
 	// Reroute names a field that could send the request elsewhere from the target, or is empty.
-	// Of several, it is "models", which changes the model too.
 	Reroute string
 	// State is the provider-bound state that the body names: the latest few of each kind, oldest first.
 	State []State
 
-	body  []byte
-	model span
+	body   []byte
+	media  media
+	fields []field
+	// end is where the last member ends.
+	end int
+	// edits are the changes below the top level.
+	edits []edit
 }
 
-// fields collects the top-level members that matter while a body is scanned.
-type fields struct {
+// ReroutesModel reports whether Reroute could change the model too.
+func (r *Request) ReroutesModel() bool { return slices.Contains(modelFields, r.Reroute) }
+
+// reader takes the top-level members of a body while it is scanned.
+type reader struct {
 	request *Request
 	problem *Problem
 	state   stateFinder
 	known   knownTexts
 
-	model, stream, prompt, system, cacheKey, choices member
+	prompt, system member
 }
 
 // ReadRequest validates a body for an API. The request keeps the body.
@@ -64,8 +72,9 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	if !validUTF8(body) {
 		return nil, badRequest("invalid_json", "The body is not UTF-8. Save or send it as UTF-8.")
 	}
-	request := &Request{API: api, body: body}
-	found := fields{request: request, state: stateFinder{data: body, limit: mostNamed}}
+	const usualFields = 6
+	r := &Request{API: api, body: body, fields: make([]field, 0, usualFields)}
+	found := reader{request: r, state: stateFinder{data: body, limit: mostNamed}}
 	s := scanner{data: body, onMember: found.take, place: api.state, onMark: found.state.take, known: &found.known}
 	if !s.document() {
 		return nil, syntaxProblem(&s)
@@ -76,14 +85,18 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	if found.problem != nil {
 		return nil, found.problem
 	}
-	if problem := found.readModelAndStream(); problem != nil {
+	if problem := r.readModelAndStream(); problem != nil {
 		return nil, problem
 	}
-	request.PromptTokens = s.media.tokens(len(body))
-	request.State = found.state.states()
-	request.Choices = found.countChoices()
-	request.Conversation = found.conversation()
-	return request, nil
+	r.media, r.PromptTokens = s.media, s.media.tokens(len(body))
+	r.State, r.Choices, r.Conversation = found.state.states(), found.countChoices(), found.conversation()
+	r.Tools = r.firstFilled("tools", "functions") != ""
+	r.Structured = r.Structured || r.constrained()
+	r.WantsUsage = r.value("stream_options").get("include_usage").isTrue()
+	r.Background = api.backgrounds && r.value("background").isTrue()
+	r.MaxOutput, r.ServiceTier, r.Effort = r.maxOutput(), r.serviceTier(), r.effort()
+	r.Reroute = r.firstFilled(rerouteFields...)
+	return r, nil
 }
 
 // syntaxProblem gives a position and never the text, which may be a prompt.
@@ -103,85 +116,55 @@ func syntaxProblem(s *scanner) *Problem {
 	return badRequest("invalid_json", "The body is not valid JSON at line %d, column %d.", bytes.Count(before, []byte{'\n'})+1, column)
 }
 
-func (f *fields) take(quotedKey []byte, value member) {
-	if len(quotedKey) > longestKey {
+func (f *reader) take(quotedKey []byte, value member) {
+	r := f.request
+	r.end = value.end
+	if f.problem != nil {
 		return
 	}
-	key := unquote(quotedKey)
-	switch folded := foldKey(key); folded {
-	case "model":
-		f.takeOnce(&f.model, folded, key, value)
-	case "stream":
-		f.takeOnce(&f.stream, folded, key, value)
-	case f.request.API.promptField:
-		f.prompt = value
-	case "system", "instructions":
+	folded := foldKey(quotedKey)
+	key := fieldKeys[string(folded)]
+	switch {
+	case len(folded) > 0 && string(folded) == r.API.promptField:
+		key, f.prompt = r.API.promptField, value
+	case key == "system", key == "instructions":
 		f.system = value
-	case "prompt_cache_key":
-		f.cacheKey = value
-	case "stream_options":
-		f.request.WantsUsage = f.parse(value.span).Get("include_usage").Bool()
-	case "n":
-		f.choices = value
-	case "tools", "functions":
-		f.request.Tools = f.request.Tools || value.elements > 0
-	case "models", "provider", "inference_geo":
-		if !isEmpty(f.parse(value.span)) && f.request.Reroute != "models" {
-			f.request.Reroute = folded
-		}
-	default:
-		if slices.Contains(limitFields, folded) {
-			f.request.MaxOutput = max(f.request.MaxOutput, int(min(f.parse(value.span).Int(), longestOutput)))
-		}
-		f.request.Structured = f.request.Structured || constrains(folded, f.raw(value.span))
+	case key == "":
+		// vLLM has a field for each kind of grammar.
+		guided := bytes.HasPrefix(folded, []byte("guided_")) && string(folded) != "guided_decoding_backend"
+		r.Structured = r.Structured || guided && holdsSomething(f.raw(value.span))
+		return
 	}
-}
-
-// constrains reports whether a top-level member holds the answer to a schema or grammar.
-func constrains(key string, value []byte) bool {
-	isFormat := func(format gjson.Result) bool { return !isEmpty(format) && format.Get("type").Str != "text" }
-	switch key {
-	case "response_format", "output_format":
-		return isFormat(gjson.ParseBytes(value))
-	case "text", "output_config":
-		return isFormat(gjson.GetBytes(value, "format"))
-	case "json_schema":
-		// The empty schema still demands JSON.
-		return string(value) != "null"
-	case "grammar", "regex", "ebnf", "structured_outputs", "structural_tag":
-		return holdsSomething(value)
+	name := key
+	if string(quotedKey[1:len(quotedKey)-1]) != key {
+		name = unquote(quotedKey)
 	}
-	return strings.HasPrefix(key, "guided_") && key != "guided_decoding_backend" && holdsSomething(value)
-}
-
-// takeOnce refuses a key that the proxy and the target could read differently.
-func (f *fields) takeOnce(into *member, want, key string, value member) {
+	// Targets differ in which of two values they read, and in whether case matters.
 	switch {
-	case f.problem != nil:
-	case key != want:
-		f.problem = badRequest("ambiguous_field", "The body has the key %q. Write it as %q, once.", key, want)
-	case into.end > 0:
-		f.problem = badRequest("ambiguous_field", "The body gives %q twice. Give it once.", want)
+	case name != key && (key == "model" || key == "stream"):
+		f.problem = badRequest("ambiguous_field", "The body has the key %q. Write it as %q, once.", name, key)
+	case r.field(key) != nil:
+		f.problem = badRequest("ambiguous_field", "The body gives %q twice. Give it once.", key)
+	case value.end-value.start > maxNestedLimitBytes && slices.Contains(nestedLimitFields, key):
+		f.problem = badRequest("invalid_field", "%q is larger than %d KiB.", key, maxNestedLimitBytes>>10)
 	}
-	*into = value
+	r.fields = append(r.fields, field{key: key, name: name, span: value.span, keyStart: value.keyStart})
 }
 
-func (f *fields) raw(at span) []byte { return f.request.body[at.start:at.end] }
+func (f *reader) raw(at span) []byte { return f.request.body[at.start:at.end] }
 
-func (f *fields) parse(at span) gjson.Result { return gjson.ParseBytes(f.raw(at)) }
-
-func (f *fields) readModelAndStream() *Problem {
-	model := unquote(f.raw(f.model.span))
-	switch {
-	case model == "":
+func (r *Request) readModelAndStream() *Problem {
+	model := r.value("model")
+	if !model.isString() || !model.filled() {
 		return badRequest("missing_model", `The body needs a "model": a string that names one.`)
-	case len(model) > MaxModelBytes:
+	}
+	r.Model = model.word()
+	if r.Model == "" || len(r.Model) > MaxModelBytes {
 		return badRequest("invalid_field", `"model" is longer than %d bytes.`, MaxModelBytes)
 	}
-	f.request.Model, f.request.model = model, f.model.span
-	switch string(f.raw(f.stream.span)) {
+	switch string(r.value("stream").raw()) {
 	case "true":
-		f.request.Stream = f.request.API.Streams()
+		r.Stream = r.API.Streams()
 	case "", "false", "null":
 	default:
 		return badRequest("invalid_field", `"stream" must be true or false, without quotes.`)
@@ -189,30 +172,13 @@ func (f *fields) readModelAndStream() *Problem {
 	return nil
 }
 
-// countChoices is n for each prompt: a completions request may hold several.
-func (f *fields) countChoices() int {
+// countChoices is n for each prompt. An array of numbers is one prompt, in tokens.
+func (f *reader) countChoices() int {
 	const mostTracked = 1 << 12
-	choices := min(max(1, int(f.parse(f.choices.span).Int())), mostTracked)
-	if f.request.API == Completions && f.prompt.elements > 0 && !isDigit(f.raw(f.prompt.opening[0])[0]) {
+	choices, _ := f.request.value("n").count()
+	choices = min(max(1, choices), mostTracked)
+	if f.request.API.batchesPrompts && f.prompt.elements > 0 && !isDigit(f.raw(f.prompt.opening[0])[0]) {
 		choices *= f.prompt.elements
 	}
 	return min(choices, mostTracked)
-}
-
-// Body returns the caller's bytes, less a byte order mark.
-func (r *Request) Body() []byte { return r.body }
-
-// WithoutBody returns a copy that holds no reference to the body, so that the prompt can be freed.
-func (r *Request) WithoutBody() *Request {
-	light := *r
-	light.body, light.model = nil, span{}
-	return &light
-}
-
-// WithModel returns the body as pieces that name another model. The prompt is not copied.
-func (r *Request) WithModel(name string) [][]byte {
-	if name == r.Model || r.body == nil {
-		return [][]byte{r.body}
-	}
-	return [][]byte{r.body[:r.model.start], marshal(name), r.body[r.model.end:]}
 }

@@ -35,6 +35,9 @@ var refusals = map[string]struct{ body, code, hint string }{
 	"model in capitals":    {`{"model":"a","MODEL":"b"}`, "ambiguous_field", `"MODEL"`},
 	"stream twice":         {`{"model":"m","stream":null,"stream":true}`, "ambiguous_field", "twice"},
 	"stream with a long s": {`{"model":"m","ſtream":true}`, "ambiguous_field", `"stream"`},
+	"limit twice":          {`{"model":"m","max_tokens":1,"MAX_TOKENS":2}`, "ambiguous_field", `"max_tokens" twice`},
+	"prompt twice":         {`{"model":"m","messages":[],"messages":[]}`, "ambiguous_field", `"messages" twice`},
+	"endless fallbacks":    {`{"model":"m","fallbacks":[` + strings.Repeat(`{"max_tokens":9},`, 4000) + `{}]}`, "invalid_field", "64 KiB"},
 	"stream in quotes":     {`{"model":"m","stream":"true"}`, "invalid_field", "true or false"},
 	"stream as a number":   {`{"model":"m","stream":1}`, "invalid_field", "true or false"},
 }
@@ -66,22 +69,24 @@ var variations = map[string]struct {
 	body string
 	want facts
 }{
-	"byte order mark": {wire.Chat, bom + `{"model":"m"}`, facts{model: "m", choices: 1}},
-	"pretty-printed":  {wire.Chat, "\r\n{\r\n\t\"model\" : \"m\" ,\r\n\t\"stream\" : true\r\n}\r\n", facts{model: "m", stream: true, choices: 1}},
-	"escapes":         {wire.Chat, `{"mod\u0065l":"a\/\u00e9\ud83d\ude00"}`, facts{model: "a/é😀", choices: 1}},
-	"lone surrogate":  {wire.Chat, `{"model":"\ud800\u0041"}`, facts{model: "\ufffdA", choices: 1}},
-	"nulls":           {wire.Chat, `{"model":"m","stream":null,"n":null,"tools":null,"max_tokens":null,"provider":null}`, facts{model: "m", choices: 1}},
-	"inner keys":      {wire.Chat, `{"a":{"model":"x","Stream":1,"tools":[1]},"b":"\"model\":","model":"m"}`, facts{model: "m", choices: 1}},
-	"deepest":         {wire.Chat, nested(wire.MaxDepth), facts{model: "m", choices: 1}},
-	"tools":           {wire.Chat, `{"model":"m","tools":[{}]}`, facts{model: "m", tools: true, choices: 1}},
-	"no tools":        {wire.Chat, `{"messages":[{}],"tools":[],"model":"m"}`, facts{model: "m", choices: 1}},
-	"two limits":      {wire.Chat, `{"model":"m","max_completion_tokens":9,"max_tokens":3}`, facts{model: "m", choices: 1, maxOutput: 9}},
-	"unlimited":       {wire.Chat, `{"model":"m","max_tokens":-1}`, facts{model: "m", choices: 1}},
-	"fallback models": {wire.Chat, `{"model":"m","models":["x"]}`, facts{model: "m", choices: 1, reroute: "models"}},
-	"geography":       {wire.Messages, `{"model":"m","inference_geo":"us"}`, facts{model: "m", choices: 1, reroute: "inference_geo"}},
-	"several prompts": {wire.Completions, `{"model":"m","n":2,"prompt":["a","b","c"]}`, facts{model: "m", choices: 6}},
-	"token ids":       {wire.Completions, `{"model":"m","n":2,"prompt":[1,2,3]}`, facts{model: "m", choices: 2}},
-	"never streams":   {wire.Embeddings, `{"model":"m","stream":true}`, facts{model: "m", choices: 1}},
+	"byte order mark":       {wire.Chat, bom + `{"model":"m"}`, facts{model: "m", choices: 1}},
+	"pretty-printed":        {wire.Chat, "\r\n{\r\n\t\"model\" : \"m\" ,\r\n\t\"stream\" : true\r\n}\r\n", facts{model: "m", stream: true, choices: 1}},
+	"escapes":               {wire.Chat, `{"mod\u0065l":"a\/\u00e9\ud83d\ude00"}`, facts{model: "a/é😀", choices: 1}},
+	"lone surrogate":        {wire.Chat, `{"model":"\ud800\u0041"}`, facts{model: "\ufffdA", choices: 1}},
+	"nulls":                 {wire.Chat, `{"model":"m","stream":null,"n":null,"tools":null,"max_tokens":null,"provider":null}`, facts{model: "m", choices: 1}},
+	"inner keys":            {wire.Chat, `{"a":{"model":"x","Stream":1,"tools":[1]},"b":"\"model\":","model":"m"}`, facts{model: "m", choices: 1}},
+	"deepest":               {wire.Chat, nested(wire.MaxDepth), facts{model: "m", choices: 1}},
+	"tools":                 {wire.Chat, `{"model":"m","tools":[{}]}`, facts{model: "m", tools: true, choices: 1}},
+	"no tools":              {wire.Chat, `{"messages":[{}],"tools":[],"model":"m"}`, facts{model: "m", choices: 1}},
+	"two limits":            {wire.Chat, `{"model":"m","max_completion_tokens":9,"max_tokens":3}`, facts{model: "m", choices: 1, maxOutput: 9}},
+	"unlimited":             {wire.Chat, `{"model":"m","max_tokens":-1}`, facts{model: "m", choices: 1}},
+	"fallback models":       {wire.Chat, `{"model":"m","models":["x"]}`, facts{model: "m", choices: 1, reroute: "models"}},
+	"Anthropic's fallbacks": {wire.Messages, `{"model":"m","inference_geo":"us","max_tokens":5,"fallbacks":[{"max_tokens":9}]}`, facts{model: "m", choices: 1, maxOutput: 9, reroute: "fallbacks"}},
+	"unknown keys twice":    {wire.Chat, `{"model":"m","a":1,"a":2}`, facts{model: "m", choices: 1}},
+	"geography":             {wire.Messages, `{"model":"m","inference_geo":"us"}`, facts{model: "m", choices: 1, reroute: "inference_geo"}},
+	"several prompts":       {wire.Completions, `{"model":"m","n":2,"prompt":["a","b","c"]}`, facts{model: "m", choices: 6}},
+	"token ids":             {wire.Completions, `{"model":"m","n":2,"prompt":[1,2,3]}`, facts{model: "m", choices: 2}},
+	"never streams":         {wire.Embeddings, `{"model":"m","stream":true}`, facts{model: "m", choices: 1}},
 }
 
 func TestVariations(t *testing.T) {
@@ -156,11 +161,30 @@ func TestUnstreamed(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"model":"m","a":{"stream":true}}`:                                         `{"model":"m","a":{"stream":true}}`,
 		`{"model":"m", "stream" : true , "stream_options":{"include_usage":true} }`: `{"model":"m", "stream" : false }`,
-		`{ "stream_options":null, "Stream_Options":{},"stream":true,"model":"m"}`:   `{ "stream":false,"model":"m"}`,
+		`{ "stream_options":null, "stream":true,"model":"m"}`:                       `{ "stream":false,"model":"m"}`,
 		`{"model":"m","stream_options":{},"n":1.0}`:                                 `{"model":"m","n":1.0}`,
 	} {
 		if got := string(mustRead(t, wire.Chat, body).Unstreamed()); got != want {
 			t.Errorf("%s: got %s, want %s", body, got, want)
+		}
+	}
+}
+
+func TestServiceTierAndEffort(t *testing.T) {
+	for members, want := range map[string][2]string{
+		`"speed":"fast","service_tier":"auto"`:                             {"fast", ""},
+		`"speed":"standard","service_tier":"default"`:                      {"", ""},
+		`"service_tier":"flex","reasoning_effort":"high"`:                  {"flex", "high"},
+		`"service_tier":"made up","reasoning_effort":"made up"`:            {"other", ""},
+		`"reasoning":{"effort":"xhigh"}`:                                   {"", "max"},
+		`"thinking":{"type":"adaptive"}`:                                   {"", "medium"},
+		`"thinking":{"type":"adaptive"},"output_config":{"effort":"low"}`:  {"", "low"},
+		`"thinking":{"type":"enabled","budget_tokens":32000}`:              {"", "high"},
+		`"thinking":{"type":"disabled"},"output_config":{"effort":"high"}`: {"", "none"},
+	} {
+		r := mustRead(t, wire.Chat, `{"model":"m",`+members+`}`)
+		if got := [2]string{r.ServiceTier, r.Effort}; got != want {
+			t.Errorf("%s: got %q, want %q", members, got, want)
 		}
 	}
 }

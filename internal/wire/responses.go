@@ -15,28 +15,31 @@ var Responses = &API{
 	Path:        "/responses",
 	dialect:     responsesDialect{},
 	promptField: "input",
+	backgrounds: true,
 	classify:    classifyResponses,
 	probe: func(p Probe) []byte {
 		return p.streamed("max_output_tokens", `"store":false,"input":`+quote(p.Prompt))
 	},
-	usage:    responsesUsage,
-	state:    responsesState,
-	issued:   responseIssued,
-	varying:  places(marks{"delta": markText, "sequence_number": markIgnored, "logprobs": markIgnored, "obfuscation": markIgnored}),
-	limit:    outputLimit{field: "max_output_tokens", least: 16},
-	readTurn: responsesTurn,
-	reply:    responsesReply,
+	usage:         responsesUsage,
+	state:         responsesState,
+	issued:        responseIssued,
+	varying:       places(marks{"delta": markText, "sequence_number": markIgnored, "logprobs": markIgnored, "obfuscation": markIgnored}),
+	limit:         outputLimit{field: "max_output_tokens", least: 16},
+	readTurn:      responsesTurn,
+	dropReasoning: dropReasoningItems,
+	reply:         responsesReply,
 }
 
 var responsesCompact = &API{
-	Name:        "responses",
-	Path:        "/responses/compact",
-	Auxiliary:   true,
-	dialect:     responsesDialect{},
-	promptField: "input",
-	usage:       responsesUsage,
-	state:       responsesState,
-	issued:      func(answer []byte) []State { return findState(itemsIssued, answer) },
+	Name:          "responses",
+	Path:          "/responses/compact",
+	Auxiliary:     true,
+	dialect:       responsesDialect{},
+	promptField:   "input",
+	usage:         responsesUsage,
+	state:         responsesState,
+	dropReasoning: dropReasoningItems,
+	issued:        func(answer []byte) []State { return findState(itemsIssued, answer) },
 }
 
 // itemState marks the state in an item, which is the same in a request's input and an answer's output.
@@ -114,18 +117,37 @@ func responsesUsage(usage gjson.Result) Usage {
 	return Usage{Input: count(usage, "input_tokens"), Output: count(usage, "output_tokens")}
 }
 
-func responsesTurn(item gjson.Result) (turn, bool) {
-	kind, id := item.Get("type").Str, item.Get("id").String()
-	t := turn{role: item.Get("role").Str, leadsOn: kind == "reasoning"}
-	switch call := cmp.Or(item.Get("call_id").String(), id); {
+func responsesTurn(item node) (turn, bool) {
+	kind, id := item.get("type").word(), item.get("id").word()
+	t := turn{role: item.get("role").word(), leadsOn: kind == "reasoning"}
+	switch {
 	case kind == "mcp_approval_response":
-		t.results = []string{item.Get("approval_request_id").String()}
+		t.results = []string{item.get("approval_request_id").word()}
 	case strings.HasSuffix(kind, "_output"):
-		t.results = []string{call}
+		t.results = []string{cmp.Or(item.get("call_id").word(), id)}
 	case strings.HasSuffix(kind, "_call"), kind == "mcp_approval_request":
-		t.calls = []string{call}
+		t.calls = []string{cmp.Or(item.get("call_id").word(), id)}
 	}
 	return t, kind != "" || t.role != "" || id != ""
+}
+
+// dropReasoningItems also takes the ids of the messages and calls that followed, by which OpenAI
+// would miss their reasoning. A compaction item is encrypted too, but it is the history itself.
+func dropReasoningItems(input node) (edits []edit) {
+	for item := range input.elements() {
+		switch item.get("type").word() {
+		case "reasoning":
+			if isSigned(item.get("encrypted_content")) {
+				edits = append(edits, item.removed())
+			}
+		case "", "message", "function_call", "custom_tool_call":
+			id := item.get("id")
+			if edits != nil && id.given() && (item.get("role").given() || item.get("call_id").given()) {
+				edits = append(edits, id.removed())
+			}
+		}
+	}
+	return edits
 }
 
 // responsesReply says that it is not stored, since no target could follow it up.

@@ -29,7 +29,7 @@ func resumable(r *Request) (limit int, ok bool) {
 	}
 	limit, prompts := unlimited, 0
 	for key, value := range gjson.ParseBytes(r.Body()).ForEach {
-		switch name := foldKey(key.Str); {
+		switch name := string(foldKey([]byte(key.Raw))); {
 		case name == r.API.promptField:
 			if _, _, extensible := promptEnd(r.API, value); !extensible {
 				return 0, false
@@ -118,7 +118,7 @@ func (t *Transcript) Fork(r *Request, model, style string) (fork *Transcript, bo
 func (t *Transcript) continuation(r *Request, model string, flagged bool) []byte {
 	body := append(make([]byte, 0, len(r.Body())+len(t.text)+len(model)+256), '{')
 	for key, value := range gjson.ParseBytes(r.Body()).ForEach {
-		name := foldKey(key.Str)
+		name := string(foldKey([]byte(key.Raw)))
 		if flagged && (name == continueFinalMessage || name == "add_generation_prompt") {
 			continue
 		}

@@ -56,7 +56,6 @@ func TestWhichRequestsAreContinued(t *testing.T) {
 		askHi + `],"n":2`:                                                        false,
 		askHi + `],"logprobs":true`:                                              false,
 		askHi + `],"max_tokens":"8"`:                                             false,
-		askHi + `],"Messages":[{"role":"user"}]`:                                 false,
 		askHi + `,{"role":"assistant","content":null}]`:                          false,
 		askHi + `,{"role":"assistant","content":"a","tool_calls":[{"id":"1"}]}]`: false,
 		`"messages":[]`:                                                          false,
@@ -84,8 +83,8 @@ func TestBodyOfAContinuation(t *testing.T) {
 		{"", "prefill", askHi + `]`, askHi + said},
 		{"", vllmStyle, askHi + `],"add_generation_prompt":true`, askHi + said + "," + vllmFields},
 		{
-			"", "prefill", askHi + `],"max_tokens":10,"Max_Tokens":9.0,"max_completion_tokens":20,"n_predict":-1,"min_tokens":2`,
-			askHi + said + `,"max_tokens":7,"Max_Tokens":6,"max_completion_tokens":17,"n_predict":-1,"min_tokens":0`,
+			"", "prefill", askHi + `],"max_tokens":10,"Max_Completion_Tokens":20.0,"n_predict":-1,"min_tokens":2`,
+			askHi + said + `,"max_tokens":7,"Max_Completion_Tokens":17,"n_predict":-1,"min_tokens":0`,
 		},
 		{"prefill", "prefill", askHi + `, {"content": "So: ","role":"assistant"} ]`, askHi + `, {"content": "So: a \"b\"","role":"assistant"} ]`},
 		{

@@ -43,12 +43,11 @@ type member struct {
 	opening  [4]span
 }
 
-func (m *member) withKey() span { return span{m.keyStart, m.end} }
-
 // head returns the opening elements of an array, and none for another value.
 func (m *member) head() []span { return m.opening[:min(m.elements, len(m.opening))] }
 
-func validJSON(data []byte) bool {
+// ValidJSON reports whether data is one JSON value that nests at most MaxDepth deep.
+func ValidJSON(data []byte) bool {
 	s := scanner{data: data}
 	return s.document()
 }
@@ -65,6 +64,8 @@ func holdsSomething(value []byte) bool {
 	}
 	return true
 }
+
+func (m media) less(part media) media { return media{m.count - part.count, m.bytes - part.bytes} }
 
 // tokens estimates the size of a document that is so many bytes long.
 func (m media) tokens(size int) int { return (size-m.bytes)/bytesPerToken + m.count*tokensPerMedia }

@@ -75,7 +75,7 @@ func (f *stateFinder) take(m mark, at span, _ int) {
 		}
 		f.item = itemMembers{}
 	case markSigned:
-		f.item.hasBody = f.keep(m, at) || f.item.hasBody
+		f.item.hasBody = isPlaceholder(f.data[at.start:at.end]) || f.keep(m, at) || f.item.hasBody
 	default:
 		f.keep(m, at)
 	}

@@ -153,7 +153,7 @@ func hasError(data string) bool {
 // InspectAnswer reads a whole, non-streamed 200 as Output, Failure or Malformed.
 func (a *API) InspectAnswer(body []byte) (Kind, Usage) {
 	body = bytes.TrimPrefix(body, byteOrderMark)
-	if !validJSON(body) {
+	if !ValidJSON(body) {
 		return Malformed, Usage{}
 	}
 	data := string(body)

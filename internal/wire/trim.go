@@ -1,10 +1,6 @@
 package wire
 
-import (
-	"bytes"
-
-	"github.com/tidwall/gjson"
-)
+import "slices"
 
 // turn is what trimming needs to know of one message or item.
 type turn struct {
@@ -29,32 +25,27 @@ type entry struct {
 	reach int
 }
 
-// Trim drops whole exchanges, oldest first, until the estimate of PromptTokens is
-// within maxPrompt or only instructions and the current turn are left. It returns
-// the body itself and false if it drops nothing.
-func (a *API) Trim(body []byte, maxPrompt int) (trimmed []byte, applied bool) {
-	if a.readTurn == nil || maxPrompt <= 0 {
-		return body, false
-	}
-	data := bytes.TrimPrefix(body, byteOrderMark)
-	var prompts []span
-	s := scanner{data: data, onMember: func(key []byte, value member) {
-		if len(key) <= longestKey && foldKey(unquote(key)) == a.promptField {
-			prompts = append(prompts, value.span)
-		}
-	}}
-	// Of two conversations, nobody can say which the target reads.
-	if !s.document() || len(prompts) != 1 || data[prompts[0].start] != '[' {
-		return body, false
-	}
-	size, left := len(data), s.media
-	if left.tokens(size) <= maxPrompt {
-		return body, false
-	}
+// maxEntries bounds what trimming remembers. A longer conversation is left as it is.
+const maxEntries = 100_000
 
-	entries := a.readEntries(data, prompts[0].start)
-	var edits []edit
-	start, stays := 0, false
+// Trimmed drops whole exchanges, oldest first, until PromptTokens is within
+// maxPrompt or only instructions and the current turn are left. Thinking that is
+// signed over what came before it goes too. The result is r and false if nothing is dropped.
+func (r *Request) Trimmed(maxPrompt int) (trimmed *Request, changed bool) {
+	if r.API.readTurn == nil || maxPrompt <= 0 || r.PromptTokens <= maxPrompt {
+		return r, false
+	}
+	entries := r.API.readEntries(r.prompt())
+	var thinking []edit
+	if r.API.dropThinking != nil && entries != nil {
+		thinking = r.API.dropThinking(r.prompt())
+	}
+	size, left := len(r.body), r.media
+	for _, e := range thinking {
+		size, left = size-(e.end-e.start), left.less(e.media)
+	}
+	var drops []edit
+	start, stays, counted := 0, false, thinking
 	for end := range entries {
 		if entries[end].opens {
 			for i := start; i < end && !stays; i++ {
@@ -63,50 +54,52 @@ func (a *API) Trim(body []byte, maxPrompt int) (trimmed []byte, applied bool) {
 					continue
 				}
 				// An entry goes with the comma before it, or after it if nothing is left before.
-				if i == len(edits) {
+				if i == len(drops) {
 					size -= entries[i+1].start - e.start
 				} else {
 					size -= e.end - entries[i-1].end
 				}
-				left = media{left.count - e.media.count, left.bytes - e.media.bytes}
-				edits = append(edits, edit{span: e.span})
+				// Its thinking has been counted off already.
+				for ; len(counted) > 0 && counted[0].start < e.end; counted = counted[1:] {
+					if inner := counted[0]; inner.start >= e.start {
+						size, e.media = size+inner.end-inner.start, e.media.less(inner.media)
+					}
+				}
+				left = left.less(e.media)
+				drops = append(drops, edit{span: e.span, media: entries[i].media})
 			}
-			if left.tokens(size) <= maxPrompt {
+			if drops != nil && left.tokens(size) <= maxPrompt {
 				break
 			}
 			start, stays = end, false
 		}
 		stays = stays || entries[end].answersElsewhere
 	}
-	if edits == nil {
-		return body, false
+	if drops == nil {
+		return r, false
 	}
-	return applyEdits(data, edits), true
+	trimmed = r.draft()
+	trimmed.edits = slices.Concat(trimmed.edits, drops, thinking)
+	trimmed.estimate()
+	return trimmed, true
 }
 
-// readEntries reads the valid array at an offset. It returns nothing for an array that is no conversation.
-func (a *API) readEntries(data []byte, at int) []entry {
+// readEntries returns nothing for a prompt that is no conversation.
+func (a *API) readEntries(prompt node) []entry {
 	var (
 		entries  []entry
 		callers  = map[string]int{}
 		lastRole string
 	)
-	s := scanner{data: data}
-	for data[at] != ']' {
-		start := s.skipSpace(at + 1)
-		if data[start] != '{' {
-			return nil
-		}
-		s.media = media{}
-		end := s.value(start, 0)
-		t, ok := a.readTurn(gjson.ParseBytes(data[start:end]))
-		if !ok {
+	for element := range prompt.elements() {
+		t, ok := a.readTurn(element)
+		if !ok || len(entries)+len(callers) >= maxEntries {
 			return nil
 		}
 		index := len(entries)
 		// Users' messages in a row are one turn.
 		opens := t.role == "user" && lastRole != "user" && t.results == nil
-		entries = append(entries, entry{span: span{start, end}, media: s.media, instructs: t.instructs(), opens: opens, reach: index})
+		entries = append(entries, entry{span: element.span, media: element.media, instructs: t.instructs(), opens: opens, reach: index})
 		if t.leadsOn {
 			entries[index].reach++
 		}
@@ -123,7 +116,6 @@ func (a *API) readEntries(data []byte, at int) []entry {
 		if !t.instructs() {
 			lastRole = t.role
 		}
-		at = s.skipSpace(end)
 	}
 	// A user who speaks between a call and its result opens nothing.
 	reach := -1

@@ -1,4 +1,4 @@
-package degrade_test
+package wire_test
 
 import (
 	"bytes"
@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -39,13 +38,13 @@ func split(t *testing.T, body []byte, names ...string) (named, others []member) 
 
 func checkCap(t *testing.T, api string, body []byte, limit int) {
 	limits := []string{"max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"}
-	capped, applied := degrade.CapBody(api, body, limit, "max_completion_tokens")
+	capped, applied := capBody(t, api, body, limit, "max_completion_tokens")
 	if applied == bytes.Equal(capped, body) {
 		t.Fatalf("%s: %q became %q, and applied is %v", api, body, capped, applied)
 	}
 	before, _ := split(t, body, limits...)
 	after, _ := split(t, capped, limits...)
-	if budgets, _ := split(t, body, "thinking", "reasoning"); budgets != nil && !applied {
+	if budgets, _ := split(t, body, "thinking", "reasoning", "fallbacks"); budgets != nil && !applied {
 		return
 	}
 	if len(after) == 0 || len(after) > max(1, len(before)) {
@@ -56,7 +55,7 @@ func checkCap(t *testing.T, api string, body []byte, limit int) {
 			t.Fatalf("%s: %q became %q, which is not within %d", api, body, capped, limit)
 		}
 	}
-	edited := append([]string{"thinking", "reasoning", "min_tokens"}, limits...)
+	edited := append([]string{"thinking", "reasoning", "min_tokens", "fallbacks"}, limits...)
 	_, want := split(t, body, edited...)
 	if _, got := split(t, capped, edited...); !slices.Equal(got, want) {
 		t.Fatalf("%s: %q became %q, with other members changed", api, body, capped)
@@ -64,11 +63,11 @@ func checkCap(t *testing.T, api string, body []byte, limit int) {
 }
 
 func checkTrim(t *testing.T, api string, body []byte, limit int) {
-	trimmed, applied := degrade.TrimBody(api, body, limit)
+	trimmed, applied := trimBody(t, api, body, limit)
 	if applied == bytes.Equal(trimmed, body) || applied && estimate(t, api, string(body)) <= limit {
 		t.Fatalf("%s: %q became %q, and applied is %v", api, body, trimmed, applied)
 	}
-	if !applied {
+	if _, signed := readAs(t, api, body).WithoutReasoning(); !applied || signed {
 		return
 	}
 	field := "messages"
@@ -103,9 +102,6 @@ func FuzzCapAndTrim(f *testing.F) {
 		for _, api := range []string{"chat", "completions", "responses", "messages"} {
 			read, problem := wire.ReadRequest(wire.Named(api), body)
 			if problem != nil {
-				// The proxy would have refused it, but other callers may not.
-				degrade.CapBody(api, body, 1, "")
-				degrade.TrimBody(api, body, 1)
 				continue
 			}
 			checkCap(t, api, read.Body(), 16+int(above))

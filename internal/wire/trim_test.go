@@ -1,4 +1,4 @@
-package degrade_test
+package wire_test
 
 import (
 	"flag"
@@ -9,9 +9,6 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
-
-	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 func TestMain(m *testing.M) {
@@ -89,7 +86,7 @@ func (c *conversation) toolRound() {
 	case "chat":
 		c.add(`{"role":"assistant","content":null,"tool_calls":[%s]}`, strings.Join(calls, ","))
 	case "messages":
-		c.add(`{"role":"assistant","content":[{"type":"thinking","signature":"a"},%s]}`, strings.Join(calls, ","))
+		c.add(`{"role":"assistant","content":[{"type":"thinking","signature":""},%s]}`, strings.Join(calls, ","))
 		c.add(`{"role":"user","content":[%s,{"type":"text","text":%s}]}`, strings.Join(results, ","), c.text())
 		return
 	default:
@@ -134,12 +131,14 @@ func (c *conversation) from(exchange int, space string) string {
 	return fmt.Sprintf(`{"system":"s", %q:[%s%s%s],"model":"m","n":1.0}`, field, space, strings.Join(kept, space+","+space), space)
 }
 
-func estimate(t interface{ Fatalf(string, ...any) }, api, body string) int {
-	read, problem := wire.ReadRequest(wire.Named(api), []byte(body))
-	if problem != nil {
-		t.Fatalf("%s: %s", body, problem.Message)
+func estimate(t failer, api, body string) int { return readAs(t, api, []byte(body)).PromptTokens }
+
+func trimBody(t failer, api string, body []byte, limit int) ([]byte, bool) {
+	trimmed, changed := readAs(t, api, body).Trimmed(limit)
+	if reread := readAs(t, api, trimmed.Body()); reread.PromptTokens != trimmed.PromptTokens {
+		t.Fatalf("%s is estimated at %d tokens, and at %d when it is read again", trimmed.Body(), trimmed.PromptTokens, reread.PromptTokens)
 	}
-	return read.PromptTokens
+	return trimmed.Body(), changed
 }
 
 func TestTrimDropsJustEnoughWholeExchanges(t *testing.T) {
@@ -154,7 +153,7 @@ func TestTrimDropsJustEnoughWholeExchanges(t *testing.T) {
 			for first < c.exchange && estimate(t, api, c.from(first, space)) > limit {
 				first++
 			}
-			got, applied := degrade.TrimBody(api, []byte(c.from(0, space)), limit)
+			got, applied := trimBody(t, api, []byte(c.from(0, space)), limit)
 			if want := c.from(first, space); string(got) != want || applied != (first > 0) {
 				t.Fatalf("limit %d: got %v and\n%s\nwant\n%s", limit, applied, got, want)
 			}
@@ -209,7 +208,7 @@ func TestTrimUnusualConversations(t *testing.T) {
 		for _, i := range tc.kept {
 			kept = append(kept, tc.elements[i])
 		}
-		got, applied := degrade.TrimBody(tc.api, conversationRequest(tc.api, tc.elements), 1)
+		got, applied := trimBody(t, tc.api, conversationRequest(tc.api, tc.elements), 1)
 		if want := conversationRequest(tc.api, kept); !slices.Equal(got, want) || applied != (len(kept) < len(tc.elements)) {
 			t.Errorf("%s: got %s, %v, want %s", name, got, applied, want)
 		}
@@ -222,10 +221,10 @@ func TestTrimLeavesWhatIsNoConversation(t *testing.T) {
 		"completions": `"prompt":` + turns,
 		"embeddings":  `"input":` + turns,
 		"responses":   `"input":"one long text"`,
-		"chat":        `"messages":` + turns + `,"Messages":` + turns,
+		"chat":        `"messages":{"a":` + turns + `}`,
 		"":            `"messages":` + turns,
 	} {
-		if got, applied := degrade.TrimBody(api, request(members), 1); applied || !slices.Equal(got, request(members)) {
+		if got, applied := trimBody(t, api, request(members), 1); applied || !slices.Equal(got, request(members)) {
 			t.Errorf("%q: got %s, %v", api, got, applied)
 		}
 	}
@@ -233,10 +232,10 @@ func TestTrimLeavesWhatIsNoConversation(t *testing.T) {
 
 func BenchmarkTrimBody(b *testing.B) {
 	for _, exchanges := range []int{1000, 10_000} {
-		body := conversationRequest("chat", slices.Repeat([]string{ask, answer}, exchanges))
+		read := readAs(b, "chat", conversationRequest("chat", slices.Repeat([]string{ask, answer}, exchanges)))
 		b.Run(fmt.Sprint(exchanges), func(b *testing.B) {
 			for b.Loop() {
-				degrade.TrimBody("chat", body, 100)
+				read.Trimmed(100)
 			}
 		})
 	}

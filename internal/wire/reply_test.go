@@ -1,4 +1,4 @@
-package degrade_test
+package wire_test
 
 import (
 	"bytes"
@@ -8,7 +8,6 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -21,13 +20,13 @@ var replyPaths = map[string]struct{ whole, delta string }{
 	"messages":    {"content.0.text", "delta.text"},
 }
 
-func options() degrade.ReplyOptions {
-	return degrade.ReplyOptions{ID: "1", Model: `m"`, Text: awkwardText, Now: time.Unix(1700000000, 0)}
+func options() wire.Reply {
+	return wire.Reply{ID: "1", Model: `m"`, Text: awkwardText, Now: time.Unix(1700000000, 0)}
 }
 
 func TestWholeReply(t *testing.T) {
 	for api, paths := range replyPaths {
-		body, ok := degrade.ReplyBody(api, options())
+		body, ok := wire.Named(api).ReplyBody(options())
 		kind, _ := wire.Named(api).InspectAnswer(body)
 		if !ok || kind != wire.Output || gjson.GetBytes(body, paths.whole).Str != awkwardText || gjson.GetBytes(body, "model").Str != `m"` {
 			t.Errorf("%s: got %s, %v", api, body, ok)
@@ -39,10 +38,10 @@ func TestWholeReply(t *testing.T) {
 }
 
 // readReply returns the data of each event, once it has checked that they make a whole answer.
-func readReply(t *testing.T, api string, r degrade.ReplyOptions) (events []gjson.Result) {
+func readReply(t *testing.T, api string, r wire.Reply) (events []gjson.Result) {
 	t.Helper()
 	r.Stream = true
-	body, _ := degrade.ReplyBody(api, r)
+	body, _ := wire.Named(api).ReplyBody(r)
 	framer, stream := wire.NewFramer(bytes.NewReader(body)), wire.NewStream(&wire.Request{API: wire.Named(api), Choices: max(1, r.Choices)})
 	var kinds []wire.Kind
 	for event, err := framer.Next(); err == nil; event, err = framer.Next() {
@@ -74,7 +73,7 @@ func TestReplyGivesEachChoiceAndUsageOnlyIfAsked(t *testing.T) {
 	for _, api := range []string{"chat", "completions"} {
 		r := options()
 		r.Choices = 3
-		if body, _ := degrade.ReplyBody(api, r); gjson.GetBytes(body, "choices.#.index").Raw != "[0,1,2]" {
+		if body, _ := wire.Named(api).ReplyBody(r); gjson.GetBytes(body, "choices.#.index").Raw != "[0,1,2]" {
 			t.Errorf("%s: got %s", api, body)
 		}
 		for _, r.Usage = range []bool{false, true} {
@@ -87,25 +86,9 @@ func TestReplyGivesEachChoiceAndUsageOnlyIfAsked(t *testing.T) {
 }
 
 func TestNoReplyWithoutText(t *testing.T) {
-	for _, api := range []string{"embeddings", "", "images"} {
-		if body, ok := degrade.ReplyBody(api, options()); ok {
-			t.Errorf("%q: got %s", api, body)
-		}
-	}
-}
-
-func TestSwap(t *testing.T) {
-	for _, tc := range []struct{ from, api, model, want string }{
-		{"large", "chat", "large", "small"},
-		{"large", "chat", "larger", ""},
-		{"la*", "messages", "large", "small"},
-		{"*", "chat", "small", ""},
-		{"*", "embeddings", "large", ""},
-		{"*", "", "large", ""},
-	} {
-		step := degrade.Step{Kind: degrade.Model, From: tc.from, To: "small"}
-		if got, ok := step.Swap(tc.api, tc.model); got != tc.want || ok != (tc.want != "") {
-			t.Errorf("%+v: got %q, %v", tc, got, ok)
+	for _, api := range []*wire.API{wire.Embeddings, wire.Pass("/images")} {
+		if body, ok := api.ReplyBody(options()); ok {
+			t.Errorf("%s: got %s", api.Path, body)
 		}
 	}
 }

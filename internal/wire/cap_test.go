@@ -1,10 +1,10 @@
-package degrade_test
+package wire_test
 
 import (
 	"cmp"
 	"testing"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 const unchanged = "unchanged"
@@ -32,8 +32,9 @@ var capCases = map[string]struct {
 	"strings":                     {api: "chat", sent: `"max_tokens":"20","n_predict":"NaN"`, want: `"max_tokens":20,"n_predict":20`},
 	"floats":                      {api: "chat", sent: `"max_tokens":1e3,"n_predict":1e999,"max_completion_tokens":50.5`, want: `"max_tokens":100,"n_predict":50,"max_completion_tokens":50`},
 	"wraps round in 32 bits":      {api: "chat", sent: `"max_tokens":4294967295`, want: `"max_tokens":100`},
-	"repeated and escaped":        {api: "chat", sent: `"max_tokens":5,"max_\u0074okens":500`, want: `"max_tokens":5,"max_\u0074okens":100`},
-	"other case beside":           {api: "chat", sent: `"max_tokens":5,"MAX_TOKENS":500`, want: `"max_tokens":5,"MAX_TOKENS":100`},
+	"escaped":                     {api: "chat", sent: `"max_\u0074okens":500`, want: `"max_\u0074okens":100`},
+	"other case beside":           {api: "chat", sent: `"max_tokens":5,"N_PREDICT":500`, want: `"max_tokens":5,"N_PREDICT":100`},
+	"renamed beside a null":       {api: "chat", sent: `"max_tokens":null,"n_predict":500`, want: `"max_tokens":100`},
 	"other case alone":            {api: "chat", sent: `"Max_Tokens":5`, want: `"max_tokens":5`},
 	"inner keys":                  {api: "chat", sent: `"a":{"max_tokens":500}`, want: `"a":{"max_tokens":500},"max_tokens":100`},
 	"choices share":               {api: "chat", sent: `"n":4,"max_tokens":100`, want: `"n":4,"max_tokens":25`},
@@ -46,7 +47,15 @@ var capCases = map[string]struct {
 	"warming a cache":             {api: "messages", sent: `"max_tokens":0`, want: unchanged},
 	"embeddings":                  {api: "embeddings", sent: `"max_tokens":500`, want: unchanged},
 	"a passed route":              {api: "", sent: `"max_tokens":500`, want: unchanged},
-	"not JSON":                    {api: "chat", sent: `"max_tokens":500,`, want: unchanged},
+
+	"a fallback's limit": {
+		api: "messages", sent: `"max_tokens":50,"fallbacks":[{"model":"x","max_tokens":64000},{"max_tokens":null},{"max_tokens":7}]`,
+		want: `"max_tokens":50,"fallbacks":[{"model":"x","max_tokens":100},{"max_tokens":null},{"max_tokens":7}]`,
+	},
+	"a fallback's thinking": {
+		api: "messages", limit: 4000, sent: `"max_tokens":9000,"fallbacks":[{"thinking":{"type":"enabled","budget_tokens":8000}}]`,
+		want: `"max_tokens":4000,"fallbacks":[{"thinking":{"type":"enabled","budget_tokens":2000}}]`,
+	},
 
 	"no room to think": {api: "messages", limit: 1024, sent: `"max_tokens":8192,"thinking":{"type":"enabled","budget_tokens":4096}`, want: unchanged},
 	"least thinking": {
@@ -67,13 +76,31 @@ var capCases = map[string]struct {
 
 func request(members string) []byte { return []byte(`{"model":"m",` + members + `}`) }
 
+type failer interface {
+	Fatalf(format string, args ...any)
+}
+
+// readAs takes an API's name, or nothing for a route that is passed on.
+func readAs(t failer, api string, body []byte) *wire.Request {
+	read, problem := wire.ReadRequest(cmp.Or(wire.Named(api), wire.Pass("/rerank")), body)
+	if problem != nil {
+		t.Fatalf("%s: %s", body, problem.Message)
+	}
+	return read
+}
+
+func capBody(t failer, api string, body []byte, limit int, field string) ([]byte, bool) {
+	capped, changed := readAs(t, api, body).Capped(limit, field)
+	return capped.Body(), changed
+}
+
 func TestCapBody(t *testing.T) {
 	for name, tc := range capCases {
 		sent, want := request(tc.sent), request(tc.want)
 		if tc.want == unchanged {
 			want = request(tc.sent)
 		}
-		got, applied := degrade.CapBody(tc.api, sent, cmp.Or(tc.limit, 100), cmp.Or(tc.field, "max_tokens"))
+		got, applied := capBody(t, tc.api, sent, cmp.Or(tc.limit, 100), cmp.Or(tc.field, "max_tokens"))
 		if string(got) != string(want) || applied != (tc.want != unchanged) {
 			t.Errorf("%s: got %s, %v, want %s", name, got, applied, want)
 		}
