@@ -10,6 +10,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/redact"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
@@ -20,6 +21,12 @@ type adminAPI struct{}
 // CaddyModule implements caddy.Module.
 func (adminAPI) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "admin.api.llm_failover", New: func() caddy.Module { return new(adminAPI) }}
+}
+
+// Provision implements caddy.Provisioner. It runs before the endpoint listens, also for a configuration that is then rejected.
+func (adminAPI) Provision(caddy.Context) error {
+	redact.DefaultLog()
+	return nil
 }
 
 // Routes implements caddy.AdminRouter. The endpoint outlasts a rejected configuration, so each call looks for the accepted one.
@@ -71,4 +78,7 @@ func (backend) History() *history.History { return &process.history }
 
 func (b backend) Decide(decision admission.Decision) { b.app.decided(decision) }
 
-var _ caddy.AdminRouter = adminAPI{}
+var (
+	_ caddy.Provisioner = adminAPI{}
+	_ caddy.AdminRouter = adminAPI{}
+)

@@ -19,6 +19,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/gauges"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/redact"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/durable"
@@ -66,6 +67,8 @@ func (a *App) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
+	redact.Header(resolved.ClientKeyHeader)
+	redact.ModuleLogs(ctx)
 	log := ctx.Logger()
 	if a.events, err = newEventQueue(ctx); err != nil {
 		return err
@@ -158,6 +161,7 @@ func (a *App) Start() error {
 		a.background.Go(func() { probes.Run(ctx, options) })
 	}
 	a.background.Go(func() { a.reviewModes(ctx) })
+	a.background.Go(func() { a.watchKeyFiles(ctx) })
 	// A subscriber may itself reload the configuration, so Stop must not wait for it.
 	go a.events.deliver(ctx)
 	return nil
@@ -172,6 +176,24 @@ func (a *App) reviewModes(ctx context.Context) {
 		case now := <-ticks:
 			if current, _ := accepted(); current == a {
 				a.gateway.Degraded(now)
+			}
+		}
+	}
+}
+
+// watchKeyFiles notices that a tenant's key is revoked when no request does.
+func (a *App) watchKeyFiles(ctx context.Context) {
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		for _, change := range a.gateway.Config.CheckKeyFiles() {
+			if change.Problem != nil {
+				a.gateway.Log.Warn("a tenant's key is revoked, as its file gives none", zap.String("tenant", change.Tenant), zap.Error(change.Problem))
+			} else {
+				a.gateway.Log.Info("a tenant's key file gives a key again", zap.String("tenant", change.Tenant))
 			}
 		}
 	}

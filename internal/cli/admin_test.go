@@ -128,7 +128,6 @@ func TestAdminMistakes(t *testing.T) {
 		"explain":                                  "there is no request to explain",
 		"explain absent.json":                      "open absent.json",
 		"explain --model llama -H secret":          "-H number 1 is not a header",
-		"explain --model llama -H api-key:secret":  "use --tenant",
 		"explain --model llama --path completions": "start it with a slash",
 	} {
 		if _, err := d.try(strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), message) || strings.Contains(err.Error(), "secret") {

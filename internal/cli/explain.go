@@ -87,11 +87,8 @@ func parseHeaders(lines []string) (http.Header, error) {
 	for i, line := range lines {
 		name, value, ok := strings.Cut(line, ":")
 		name, value = http.CanonicalHeaderKey(strings.TrimSpace(name)), strings.TrimSpace(value)
-		switch {
-		case !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value):
+		if !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, fmt.Errorf("-H number %d is not a header; write it as 'Name: value', on one line", i+1)
-		case name == "X-Api-Key" || name == "Api-Key":
-			return nil, fmt.Errorf("-H %s would put the key in Caddy's admin log; use --tenant, or -H 'Authorization: Bearer KEY', which the log hides", name)
 		}
 		header.Add(name, value)
 	}

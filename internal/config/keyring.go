@@ -19,13 +19,39 @@ func (r *Resolved) TenantByKey(key string) *Tenant {
 	return r.keyring.find(sha256.Sum256([]byte(key)))
 }
 
+// KeyFileChange says that a tenant's key was revoked through its file, or works again.
+type KeyFileChange struct {
+	Tenant string
+	// Problem names the file and what is wrong with it. It is nil when the file holds a key again.
+	Problem error
+}
+
+// CheckKeyFiles reads the tenants' key files, and returns what has changed since
+// the call before. One goroutine calls it, about once a second.
+func (r *Resolved) CheckKeyFiles() []KeyFileChange {
+	if r.keyring == nil {
+		return nil
+	}
+	var changes []KeyFileChange
+	for i, key := range r.keyring.keys {
+		_, problem := key.secret.unlessRevoked()
+		if revoked := problem != nil; revoked != r.keyring.revoked[i] {
+			r.keyring.revoked[i] = revoked
+			changes = append(changes, KeyFileChange{key.tenant.Name, problem})
+		}
+	}
+	return changes
+}
+
 type digest = [sha256.Size]byte
 
 // keyring finds a tenant by its key. A known key takes no lock and checks only
 // its own file. An unknown one may be new, so it has all files read, at most
 // once in each rereadInterval.
 type keyring struct {
-	keys    []tenantKey
+	keys []tenantKey
+	// revoked is what CheckKeyFiles last reported of each key.
+	revoked []bool
 	rotates bool
 	index   atomic.Pointer[map[digest]indexedKey]
 
@@ -57,6 +83,7 @@ func newKeyring(tenants map[string]*Tenant) *keyring {
 	if len(k.keys) == 0 {
 		return nil
 	}
+	k.revoked = make([]bool, len(k.keys))
 	k.rescan.start()
 	k.scan(nil)
 	return k
@@ -76,7 +103,10 @@ func (k *keyring) find(sum digest) *Tenant {
 
 func (k *keyring) holder(sum digest) *Tenant {
 	key := (*k.index.Load())[sum]
-	if key.tenant == nil || key.secret.Value() != key.value {
+	if key.tenant == nil {
+		return nil
+	}
+	if value, err := key.secret.unlessRevoked(); err != nil || value != key.value {
 		return nil
 	}
 	return key.tenant
@@ -87,7 +117,10 @@ func (k *keyring) holder(sum digest) *Tenant {
 func (k *keyring) scan(before map[digest]indexedKey) {
 	index := make(map[digest]indexedKey, len(k.keys))
 	for _, key := range k.keys {
-		value := key.secret.Value()
+		value, err := key.secret.unlessRevoked()
+		if err != nil {
+			continue
+		}
 		sum := sha256.Sum256([]byte(value))
 		rival, taken := index[sum]
 		switch holder := before[sum].tenant; {

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"regexp"
 	"slices"
@@ -23,7 +22,7 @@ func (s *Secret) Source() (source []string) {
 		if p.file != "" {
 			source = append(source, "file", p.file)
 		} else {
-			source = append(source, "text", *p.lastGood.Load())
+			source = append(source, "text", p.lastGood.Load().text)
 		}
 	}
 	return source
@@ -32,9 +31,19 @@ func (s *Secret) Source() (source []string) {
 // piece is one stretch of a secret. Without a file, it never changes.
 type piece struct {
 	file     string
-	lastGood atomic.Pointer[string]
-	reread   pace
+	lastGood atomic.Pointer[reading]
+	// problem is nil unless the latest reading of the file failed.
+	problem atomic.Pointer[error]
+	reread  pace
 }
+
+type reading struct {
+	text string
+	at   time.Time
+}
+
+// revokeAfter is how long a file may give no key before its last one is revoked. It spares a file that is rewritten in place.
+const revokeAfter = 5 * time.Second
 
 // rereadInterval keeps the disk off the path of nearly every request.
 const rereadInterval = time.Second
@@ -77,6 +86,17 @@ func (s *Secret) Value() string {
 	return value
 }
 
+// unlessRevoked is Value, but fails once one of the files has given nothing good for revokeAfter.
+func (s *Secret) unlessRevoked() (string, error) {
+	value := s.Value()
+	for _, p := range s.pieces {
+		if problem := p.problem.Load(); problem != nil && time.Since(p.lastGood.Load().at) >= revokeAfter {
+			return "", fmt.Errorf("{file.%s} %w", p.file, *problem)
+		}
+	}
+	return value, nil
+}
+
 func (s *Secret) rotates() bool {
 	return slices.ContainsFunc(s.pieces, func(p *piece) bool { return p.file != "" })
 }
@@ -86,12 +106,14 @@ func (*Secret) String() string { return "[secret]" }
 
 func (p *piece) current() string {
 	if p.file != "" && p.reread.due() {
-		if text, err := readSecretFile(p.file); err == nil {
-			p.lastGood.Store(&text)
-			return text
+		if text, err := readSecretFile(p.file); err != nil {
+			p.problem.Store(&err)
+		} else {
+			p.lastGood.Store(&reading{text, time.Now()})
+			p.problem.Store(nil)
 		}
 	}
-	return *p.lastGood.Load()
+	return p.lastGood.Load().text
 }
 
 // template is a value as written. It has one part unless it has placeholders.
@@ -153,7 +175,7 @@ func (t template) load() (*Secret, error) {
 		if err != nil {
 			return nil, fmt.Errorf("{%s.%s} %w", p.kind, p.text, err)
 		}
-		loaded.lastGood.Store(&text)
+		loaded.lastGood.Store(&reading{text, time.Now()})
 		secret.pieces = append(secret.pieces, loaded)
 	}
 	return secret, nil
@@ -171,27 +193,20 @@ func readSecretVariable(name string) (string, error) {
 const maxSecretFile = 64 << 10
 
 func readSecretFile(path string) (string, error) {
-	// Opening a pipe would block the request.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil: // ReadFile says why
+	case !info.Mode().IsRegular():
+		// Opening a pipe would block the request.
 		return "", errors.New("is not a regular file; name the file that holds the value")
+	case info.Size() > maxSecretFile:
+		return "", errors.New("is over 64KiB; name a file that holds only the value")
 	}
-	content, err := readAtMost(path, maxSecretFile+1)
+	content, err := os.ReadFile(path)
 	if err != nil {
 		return "", fmt.Errorf("cannot be read (%w); check the path, and that the Caddy server may read it", err)
 	}
-	if len(content) > maxSecretFile {
-		return "", errors.New("is over 64KiB; name a file that holds only the value")
-	}
 	return cleanSecret(string(content))
-}
-
-func readAtMost(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	content, err := io.ReadAll(io.LimitReader(file, limit))
-	return content, errors.Join(err, file.Close())
 }
 
 func cleanSecret(text string) (string, error) {

@@ -101,6 +101,48 @@ func TestTenantKeysRotate(t *testing.T) {
 	})
 }
 
+func TestAKeyFileThatGivesNoKeyRevokesIt(t *testing.T) {
+	for name, spoil := range map[string]func(*testing.T){
+		"emptied":   func(t *testing.T) { write(t, "a", " \r\n") },
+		"two lines": func(t *testing.T) { write(t, "a", "# revoked\na1") },
+		"deleted":   func(t *testing.T) { equal(t, "removing", os.Remove("a"), nil) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			synctest.Test(t, func(t *testing.T) {
+				write(t, "a", "a1")
+				write(t, "b", "b1")
+				r := mustResolve(t, withTenants(`"a":{"keys":["sk-{file.a}"]},"b":{"keys":["{file.b}"]}`))
+				watch := func(d time.Duration) (changes []KeyFileChange) {
+					for range d / rereadInterval {
+						time.Sleep(rereadInterval)
+						changes = append(changes, r.CheckKeyFiles()...)
+					}
+					return changes
+				}
+				equal(t, "changes while all is well", len(watch(time.Minute)), 0)
+
+				spoil(t)
+				equal(t, "changes during a slow rewrite", len(watch(2*time.Second)), 0)
+				wantHolders(t, r, "sk-a1", "a")
+				if changes := watch(8 * time.Second); len(changes) != 1 || changes[0].Tenant != "a" || !strings.HasPrefix(changes[0].Problem.Error(), "{file.a} ") {
+					t.Errorf("the changes are %v", changes)
+				}
+				wantHolders(t, r, "sk-a1", "", "sk-", "", "b1", "b")
+
+				write(t, "a", "a1")
+				equal(t, "changes once it is back", watch(time.Second), []KeyFileChange{{Tenant: "a"}})
+				wantHolders(t, r, "sk-a1", "a")
+
+				// The first caller after a quiet hour gets no grace.
+				spoil(t)
+				time.Sleep(time.Hour)
+				wantHolders(t, r, "sk-a1", "")
+			})
+		})
+	}
+}
+
 func TestEveryCallerWithANewKeyIsKnownAtOnce(t *testing.T) {
 	t.Chdir(t.TempDir())
 	synctest.Test(t, func(t *testing.T) {
