@@ -110,6 +110,7 @@ func TestFlagErrors(t *testing.T) {
 		"drill --rate NaN":                       "--rate is NaN",
 		"drill --rate 1e-300":                    "no request would be sent",
 		"drill --rate 10000 --incident 1h":       "over 1000000 requests",
+		"drill --metric p95":                     "use ttft, total or none",
 		"drill --calm -1s":                       "--calm is -1s",
 		"drill --speedup 2":                      "--speedup needs --trace",
 		"drill --trace t --rate 2":               "use --speedup instead",
@@ -122,28 +123,17 @@ func TestFlagErrors(t *testing.T) {
 	}
 }
 
-func TestDefaultsLengthenTheRecoveryUnlessItIsGiven(t *testing.T) {
-	f := drillFlags{settings: drill.DefaultSettings()}
-	f.settings.PluginDefaults = true
-	for given, want := range map[string]time.Duration{"": defaultsRecovery, "recovery": f.settings.Recovery} {
-		got, err := f.resolve(func(flag string) bool { return flag == given })
-		if err != nil || got.Recovery != want {
-			t.Errorf("given %q: got %v, %v", given, got.Recovery, err)
-		}
-	}
-}
-
 func TestReportsShowWhatNeverHappened(t *testing.T) {
 	results := []drill.Result{{
 		Incident: "stall", Proxy: drill.Stock, Requests: 600, MissedPercent: 12.5, P50Millis: new(170.4),
-		AttemptsPerRequest: 1.02, LocalPercent: 50, RouteChanges: 2,
+		AttemptsPerRequest: 1.02, LocalPercent: 50, RouteChanges: 2, Lost: 3, Garbled: 1, LongestPauseSeconds: 2.5,
 	}}
 	var table, document strings.Builder
 	if err := writeTable(&table, results); err != nil {
 		t.Fatal(err)
 	}
 	_, row, _ := strings.Cut(table.String(), "\n")
-	if !slices.Equal(strings.Fields(row), strings.Fields("stall stock 600 12.5% 170ms never never 1.020 50.0% 2 not seen 0ms")) {
+	if !slices.Equal(strings.Fields(row), strings.Fields("stall stock 600 12.5% 3 (1 garbled) 170ms never never 0.0s 2.5s 1.020 50.0% 2 not seen 0ms")) {
 		t.Errorf("got\n%s", table.String())
 	}
 

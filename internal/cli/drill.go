@@ -14,10 +14,6 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/drill"
 )
 
-// defaultsRecovery leaves time for the plugin's own dwell and ramp, and for a
-// dwell that has doubled.
-const defaultsRecovery = 4 * time.Minute
-
 type drillFlags struct {
 	settings    drill.Settings
 	trace       string
@@ -35,15 +31,16 @@ func drillCommand() *cobra.Command {
 	}
 	flags, s := cmd.Flags(), &f.settings
 	flags.Float64Var(&s.Rate, "rate", s.Rate, "requests a second")
-	flags.DurationVar(&s.Objective, "objective", s.Objective, "the p95 objective for the first token")
+	flags.DurationVar(&s.Objective, "objective", s.Objective, "the objective for the p95 of --metric")
+	flags.StringVar((*string)(&s.Metric), "metric", string(s.Metric), "what the objective bounds: ttft, total, or none to leave the plugin its default")
 	flags.DurationVar(&s.Calm, "calm", s.Calm, "the length of the calm before the incident")
 	flags.DurationVar(&s.Incident, "incident", s.Incident, "the length of the incident")
-	flags.DurationVar(&s.Recovery, "recovery", s.Recovery, "the longest wait for traffic to come home and jobs to complete; 4m with --defaults")
+	flags.DurationVar(&s.Recovery, "recovery", s.Recovery, "the longest wait for traffic to come home and jobs to complete")
 	flags.DurationVar(&s.Answer, "answer", s.Answer, "how long an average answer streams")
 	flags.DurationVar(&s.FirstToken, "first-token", s.FirstToken, "a healthy region's median first-token time, without network and prefill")
 	flags.Uint64Var(&s.Seed, "seed", s.Seed, "the seed of the arrivals, prompts and regions")
 	flags.BoolVar(&s.Gauges, "gauges", false, "let the plugin read the regions' queue gauges")
-	flags.BoolVar(&s.PluginDefaults, "defaults", false, "use the plugin's default probes and hysteresis, not 500ms probes and a 3s dwell and ramp")
+	flags.BoolVar(&s.PluginDefaults, "defaults", s.PluginDefaults, "use the plugin's default probes and hysteresis; --defaults=false gives 500ms probes and a 3s dwell and ramp")
 	flags.BoolVar(&f.stock, "stock", false, "also play each incident through stock reverse_proxy")
 	flags.StringVar(&f.trace, "trace", "", "replay arrivals and sizes from an Azure CSV or Mooncake JSONL `file`")
 	flags.Float64Var(&s.Speedup, "speedup", s.Speedup, "replay the trace this many times faster")
@@ -56,15 +53,19 @@ func drillHelp() string {
 	help.WriteString(`Plays incidents through the proxy, under steady load, against a simulated local
 region and two that are 80 and 200 ms away. It needs no keys or network.
 
-A miss is a late first token or an incomplete answer, among the requests sent
-during the incident. A route change is another region taking two thirds of the
+The score covers the requests sent during the incident or under way at its
+onset. One is lost if it gets no whole answer, and missed if it is lost or
+breaks the objective. A route change is another region taking two thirds of the
 recent first attempts, at any time in the run. A batch request is lost if it
 gets neither its answer nor a job.
+
+The incidents from "freeze" on have a rate, lengths and an objective of their
+own, mostly none. A flag that you give overrides them.
 
 Incidents (all of them when none is named):
 `)
 	for _, incident := range drill.Incidents() {
-		say(&help, "\n  %-21s %s", incident.Name, incident.Summary)
+		say(&help, "\n  %-27s %s", incident.Name, incident.Summary)
 	}
 	return help.String()
 }
@@ -81,7 +82,7 @@ func (f *drillFlags) run(cmd *cobra.Command, names []string) error {
 	defer stop()
 
 	// Whatever finished is worth printing, even after an interruption.
-	results, err := f.play(ctx, incidents, cmd.ErrOrStderr())
+	results, err := f.play(ctx, incidents, cmd.Flags().Changed, cmd.ErrOrStderr())
 	if ctx.Err() != nil && err != nil {
 		err = errors.New("the drill was interrupted")
 	}
@@ -97,9 +98,6 @@ func (f *drillFlags) run(cmd *cobra.Command, names []string) error {
 // resolve applies the flags that depend on one another.
 func (f *drillFlags) resolve(given func(flag string) bool) (drill.Settings, error) {
 	s := f.settings
-	if s.PluginDefaults && !given("recovery") {
-		s.Recovery = defaultsRecovery
-	}
 	switch err := s.Validate(); {
 	case err != nil:
 		return s, err
@@ -118,7 +116,7 @@ func (f *drillFlags) resolve(given func(flag string) bool) (drill.Settings, erro
 	return s, errors.Join(err, file.Close())
 }
 
-func (f *drillFlags) play(ctx context.Context, incidents []drill.Incident, progress io.Writer) ([]drill.Result, error) {
+func (f *drillFlags) play(ctx context.Context, incidents []drill.Incident, given func(flag string) bool, progress io.Writer) ([]drill.Result, error) {
 	proxies := []drill.Proxy{drill.Plugin}
 	if f.stock {
 		proxies = append(proxies, drill.Stock)
@@ -127,7 +125,7 @@ func (f *drillFlags) play(ctx context.Context, incidents []drill.Incident, progr
 	for _, incident := range incidents {
 		for _, proxy := range proxies {
 			say(progress, "[%d/%d] %s (%s): %s\n", len(results)+1, len(incidents)*len(proxies), incident.Name, proxy, incident.Summary)
-			result, err := drill.Run(ctx, f.settings, incident, proxy, func(p drill.Progress) {
+			result, err := drill.Run(ctx, incident.Adapt(f.settings, given), incident, proxy, func(p drill.Progress) {
 				say(progress, "%6ds  %-8s  sent %d, missed %d, first choice %s\n", p.Elapsed/time.Second, p.Phase, p.Sent, p.Missed, p.FirstChoice)
 			})
 			if err != nil {

@@ -86,7 +86,7 @@ func scoreBatch(s Settings, entries []batchEntry) *BatchResult {
 		}
 	}
 	if result.Jobs > 0 && result.JobsCompleted == result.Jobs {
-		result.DoneSeconds = new(float64((last - s.incidentEnd()).Milliseconds()) / 1000)
+		result.DoneSeconds = new(inSeconds(last - s.incidentEnd()))
 	}
 	return &result
 }
@@ -95,10 +95,10 @@ func scoreBatch(s Settings, entries []batchEntry) *BatchResult {
 func (s *Stage) sendBatch(ctx context.Context, number int, call Call) fate {
 	live, hangUp := context.WithTimeout(ctx, s.settings.batchPatience())
 	defer hangUp()
-	resp, err := s.post(live, chatRequest{
+	resp, err := s.post(live, paths[plainChat], request{
 		Model: Model, User: batchClass, MaxTokens: call.OutputTokens,
 		// No chat has a negative number, so none shares this prompt.
-		Messages: []chatMessage{{"user", call.prompt(s.settings.Seed, -1-number)}},
+		Messages: []message{userSays(call.prompt(s.settings.Seed, -1-number))},
 	}, http.Header{batchHeader: {batchClass}, "Prefer": {"respond-async"}})
 	if err != nil {
 		return lost
@@ -145,6 +145,6 @@ func (s *Stage) readJob(ctx context.Context, location string) (gjson.Result, err
 
 // answeredBy checks the prompt's size too, since answers of one length have the same text.
 func (c Call) answeredBy(completion gjson.Result) bool {
-	return completion.Get("choices.0.message.content").Str == sim.Recite(c.OutputTokens) &&
+	return completion.Get("choices.0.message.content").Str == sim.Prose(c.OutputTokens) &&
 		completion.Get("usage.prompt_tokens").Int() == int64(c.PromptTokens)
 }

@@ -22,10 +22,41 @@ type Incident struct {
 	// batchHolds, when set, adds batch requests. Each fallback then has slots for
 	// this share of the chats, and the plugin is told so.
 	batchHolds float64
+
+	// usual, when set, replaces the standard settings. Answers then have a realistic number of tokens.
+	usual *Settings
+
+	// The load.
+	calls       callKind
+	onlyCall    timing
+	otherModels []string      // take turns with Model, under a wildcard
+	badEvery    int           // when set, one in so many requests is invalid
+	idleLimit   time.Duration // when set, a connection that is idle for this long is dropped
+
+	// The regions. See sim.Options.
+	spread       float64
+	think        time.Duration
+	signs        bool
+	nearRestarts bool
+
+	// The plugin's configuration: a line for all targets, for the fallbacks, and for the default class.
+	targetLine, fallbackLine, classLine string
+	smallerFallbacks                    bool
 }
 
+// timing says when a run's only call is sent. The zero value is a steady load instead.
+type timing int
+
+const (
+	atOnset timing = iota + 1
+	underWay
+)
+
 // Incidents returns every incident, in the order they are played.
-func Incidents() []Incident {
+func Incidents() []Incident { return append(firstTokenIncidents(), callIncidents()...) }
+
+// firstTokenIncidents strike short streamed chats that have an objective.
+func firstTokenIncidents() []Incident {
 	down := sim.Fault{Kind: sim.Status, Status: http.StatusServiceUnavailable}
 	stall := sim.Fault{Kind: sim.Stall}
 	return []Incident{
@@ -68,6 +99,41 @@ func Select(names []string) ([]Incident, error) {
 	}
 	return chosen, nil
 }
+
+// Adapt puts the incident's own settings in place of those whose flags were not given.
+func (i Incident) Adapt(s Settings, given func(flag string) bool) Settings {
+	if i.usual == nil {
+		return s
+	}
+	for flag, take := range map[string]func(){
+		"rate":        func() { s.Rate = i.usual.Rate },
+		"metric":      func() { s.Metric = i.usual.Metric },
+		"objective":   func() { s.Objective = i.usual.Objective },
+		"first-token": func() { s.FirstToken = i.usual.FirstToken },
+		"answer":      func() { s.Answer = i.usual.Answer },
+		"calm":        func() { s.Calm = i.usual.Calm },
+		"incident":    func() { s.Incident = i.usual.Incident },
+		"recovery":    func() { s.Recovery = i.usual.Recovery },
+	} {
+		if !given(flag) {
+			take()
+		}
+	}
+	// An objective that was asked for must bound something.
+	if s.Metric == NoMetric && given("objective") && !given("metric") {
+		s.Metric = Total
+		if i.calls == streamedChat || i.calls == streamedMessages {
+			s.Metric = FirstToken
+		}
+	}
+	return s
+}
+
+func (i Incident) models() []string { return append([]string{Model}, i.otherModels...) }
+
+func (i Incident) modelOf(call int) string { return i.models()[call%len(i.models())] }
+
+func (i Incident) isBad(call int) bool { return i.badEvery > 0 && call%i.badEvery == 0 }
 
 func (i Incident) hasBatch() bool { return i.batchHolds > 0 }
 

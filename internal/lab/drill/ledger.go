@@ -104,7 +104,7 @@ func (l *ledger) progress(phase string, elapsed time.Duration) Progress {
 	defer l.mu.Unlock()
 	p := Progress{Phase: phase, Elapsed: elapsed, Sent: len(l.entries), FirstChoice: l.routes.choice}
 	for _, e := range l.entries {
-		if e.ended && e.Missed(l.settings.Objective) {
+		if e.ended && l.settings.missed(e.Outcome) {
 			p.Missed++
 		}
 	}

@@ -2,6 +2,7 @@ package drill
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,37 +23,64 @@ const (
 const batchMatcher = "@batch header " + batchHeader + " " + batchClass + "\n"
 
 // config is given capacities only for an incident with batch requests.
-func (p Proxy) config(s Settings, regions []*sim.Region, capacities map[string]int) embedded.Config {
+func (p Proxy) config(s Settings, incident Incident, regions []*sim.Region, capacities map[string]int) embedded.Config {
 	if p == Stock {
 		return stockConfig(s, regions, capacities != nil)
 	}
-	return pluginConfig(s, regions, capacities)
+	return pluginConfig(s, incident, regions, capacities)
 }
 
-// pluginConfig is the same for every incident without batch requests. It then
-// sets no tier and no capacity: the plugin has to measure which fallback is fit.
-func pluginConfig(s Settings, regions []*sim.Region, capacities map[string]int) embedded.Config {
+// pluginConfig sets only what the incident is about. Mostly that is no tier and
+// no capacity: the plugin has to measure which fallback is fit.
+func pluginConfig(s Settings, incident Incident, regions []*sim.Region, capacities map[string]int) embedded.Config {
 	lines := []string{"llm_failover {", "local_region " + LocalRegion}
 	if !s.PluginDefaults {
 		lines = append(lines, "probe {", "interval 500ms", "}", "hysteresis {", "dwell 3s", "ramp 3s", "}")
 	}
 	for _, region := range regions {
-		lines = append(lines, "target "+region.Name()+" "+region.URL()+" {", "region "+region.Name(), "model "+Model)
-		if capacity, ok := capacities[region.Name()]; ok {
-			lines = append(lines, fmt.Sprint("capacity ", capacity))
-		}
-		if s.Gauges {
-			lines = append(lines, "metrics "+region.MetricsURL())
-		}
-		lines = append(lines, "}")
+		lines = append(lines, targetBlock(s, incident, region, capacities[region.Name()])...)
 	}
 	site := "llm_proxy"
+	var class []string
 	if capacities != nil {
 		lines = append(lines, "class "+batchClass+" {", "total p95 "+s.batchObjective().String(), "degrade {", "async 24h", "reject", "}", "}")
 		site = batchMatcher + "llm_proxy {\nclassify @batch " + batchClass + "\n}"
+		class = append(class, "priority 100")
 	}
-	lines = append(lines, "class default {", "priority 100", "ttft p95 "+s.Objective.String(), "}", "}")
-	return embedded.Config{Global: strings.Join(lines, "\n"), Site: site}
+	if s.Metric != NoMetric {
+		class = append(class, fmt.Sprint(s.Metric, " p95 ", s.Objective))
+	}
+	if incident.smallerFallbacks {
+		class = append(class, "degrade {", "model "+Model+" "+smallerModel, "}")
+	}
+	if incident.classLine != "" {
+		class = append(class, incident.classLine)
+	}
+	if class != nil {
+		lines = slices.Concat(lines, []string{"class default {"}, class, []string{"}"})
+	}
+	return embedded.Config{Global: strings.Join(append(lines, "}"), "\n"), Site: site}
+}
+
+func targetBlock(s Settings, incident Incident, region *sim.Region, capacity int) []string {
+	lines := []string{"target " + region.Name() + " " + region.URL() + " {", "provider vllm", "region " + region.Name(), incident.targetLine}
+	model, isFallback := Model, region.Name() != LocalRegion
+	switch {
+	case incident.otherModels != nil:
+		model = "*"
+	case incident.smallerFallbacks && isFallback:
+		model = smallerModel
+	}
+	if isFallback {
+		lines = append(lines, incident.fallbackLine)
+	}
+	if capacity > 0 {
+		lines = append(lines, fmt.Sprint("capacity ", capacity))
+	}
+	if s.Gauges {
+		lines = append(lines, "metrics "+region.MetricsURL())
+	}
+	return append(lines, "model "+model, "}")
 }
 
 // stockConfig gives reverse_proxy every means it has. One failure marks a

@@ -25,7 +25,7 @@ func Run(ctx context.Context, s Settings, incident Incident, proxy Proxy, report
 	if err := s.Validate(); err != nil {
 		return Result{}, err
 	}
-	load, err := newWorkload(s)
+	load, err := newWorkload(s, incident)
 	if err != nil {
 		return Result{}, err
 	}

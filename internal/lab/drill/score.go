@@ -6,14 +6,29 @@ import (
 )
 
 // Result scores one incident through one proxy. Apart from RouteChanges and
-// HomeSeconds, it covers the requests that were due during the incident.
+// HomeSeconds, it covers the requests that were due during the incident or under
+// way at its onset.
 type Result struct {
 	Incident string `json:"incident"`
 	Proxy    Proxy  `json:"proxy"`
-	Requests int    `json:"requests"`
-	// Missed counts late first tokens and incomplete answers.
+	// Settings are those under which it was played.
+	Settings Settings `json:"-"`
+	Requests int      `json:"requests"`
+	// UnderWay counts those of them that began before the onset.
+	UnderWay int `json:"under_way"`
+	// Missed counts the answers that broke the objective or were lost.
 	Missed        int     `json:"missed"`
 	MissedPercent float64 `json:"missed_percent"`
+	// Lost counts the requests that got no whole answer, and Garbled those of
+	// them in which text was repeated, left out or silently cut.
+	Lost    int `json:"lost"`
+	Garbled int `json:"garbled"`
+	// Degraded counts the answers that the proxy marked so.
+	Degraded int `json:"degraded"`
+	// LongestWaitSeconds is the longest wait for an answer to begin, and
+	// LongestPauseSeconds the longest within one. An error ends either.
+	LongestWaitSeconds  float64 `json:"longest_wait_seconds"`
+	LongestPauseSeconds float64 `json:"longest_pause_seconds"`
 	// The first-token percentiles rank a request that got no token last, and
 	// are nil when they fall on one.
 	P50Millis *float64 `json:"p50_ms"`
@@ -22,7 +37,9 @@ type Result struct {
 	// AttemptsPerRequest leaves out probes. No region sees a refused
 	// connection, so those count only if the proxy reports them.
 	AttemptsPerRequest float64 `json:"attempts_per_request"`
-	// LocalPercent is the share answered in full by the local region.
+	// EarlyRepeats counts those among the first 20 requests that were sent more than once.
+	EarlyRepeats int `json:"early_repeats"`
+	// LocalPercent is the share of whole answers that the local region began.
 	LocalPercent float64 `json:"local_percent"`
 	// RouteChanges counts changes of first choice over the whole run.
 	RouteChanges int `json:"route_changes"`
@@ -37,29 +54,35 @@ type Result struct {
 	Batch *BatchResult `json:"batch,omitempty"`
 }
 
+const earlyRequests = 20
+
 func score(s Settings, entries []entry, routes *routeWatch) Result {
-	result := Result{RouteChanges: routes.changes}
+	result := Result{Settings: s, RouteChanges: routes.changes}
 	if after, _, ok := routes.homeAfter(s.incidentEnd()); ok {
-		result.HomeSeconds = new(float64(after.Milliseconds()) / 1000)
+		result.HomeSeconds = new(inSeconds(after))
 	}
 
 	var attempts, local int
 	var firstTokens []time.Duration
 	for _, e := range entries {
-		if !s.duringIncident(e.due) {
+		wasUnderWay := e.due < s.Calm && e.due+e.Took > s.Calm
+		if !s.duringIncident(e.due) && !wasUnderWay {
 			continue
 		}
 		result.Requests++
+		result.UnderWay += count(wasUnderWay)
+		result.Missed += count(s.missed(e.Outcome))
+		result.Lost += count(!e.Complete)
+		result.Garbled += count(e.Garbled)
+		result.Degraded += count(e.Degraded != "")
+		result.EarlyRepeats += count(result.Requests <= earlyRequests && max(e.arrived, e.Attempts) > 1)
+		result.LongestWaitSeconds = max(result.LongestWaitSeconds, inSeconds(e.wait()))
+		result.LongestPauseSeconds = max(result.LongestPauseSeconds, inSeconds(e.LongestPause))
 		attempts += max(e.arrived, e.Attempts)
-		if e.Missed(s.Objective) {
-			result.Missed++
-		}
 		if e.Answered {
 			firstTokens = append(firstTokens, e.FirstToken)
 		}
-		if e.Complete && e.Region == LocalRegion {
-			local++
-		}
+		local += count(e.Complete && e.Region == LocalRegion)
 	}
 	if result.Requests == 0 {
 		return result
@@ -75,6 +98,15 @@ func score(s Settings, entries []entry, routes *routeWatch) Result {
 	result.P99Millis = percentile(firstTokens, result.Requests, 99)
 	return result
 }
+
+func count(it bool) int {
+	if it {
+		return 1
+	}
+	return 0
+}
+
+func inSeconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
 
 // percentile takes the nearest rank among total requests, of which only those
 // in sorted got a token.

@@ -102,27 +102,55 @@ func TestOnlyAWholeAnswerIsComplete(t *testing.T) {
 		failure = `data: {"error":{"message":"no"}}` + "\n\n"
 		done    = "data: [DONE]\n\n"
 	)
-	preamble, text := token("")+": ping\n\n", token(" alpha")+token(" bravo")
-	answered := Outcome{Answered: true, FirstToken: time.Second, Region: NearRegion}
-	complete := answered
-	complete.Complete = true
+	words := strings.SplitAfter(sim.Prose(2)[1:], " ")
+	first, second := token(" "+strings.TrimSpace(words[0])), token(" "+words[1])
+	preamble, text := token("")+": ping\n\n", first+second
 
 	for name, tc := range map[string]struct {
-		stream string
-		want   Outcome
+		stream                      string
+		answered, complete, garbled bool
 	}{
-		"whole":           {preamble + text + finish + done, complete},
-		"no token":        {preamble + failure + done, Outcome{}},
-		"cut":             {preamble + text, answered},
-		"invented ending": {token(" alpha") + finish + done, answered},
-		"said twice":      {text + text + finish + done, answered},
-		"late error":      {text + finish + failure + done, answered},
+		"whole":           {preamble + text + finish + done, true, true, false},
+		"no token":        {preamble + failure + done, false, false, false},
+		"cut":             {preamble + text, true, false, false},
+		"invented ending": {first + finish + done, true, false, true},
+		"said twice":      {first + text + finish + done, true, false, true},
+		"opening twice":   {first + first + failure + done, true, false, true},
+		"late error":      {text + finish + failure + done, true, false, false},
 	} {
-		var clock time.Duration
-		got := readAnswer(strings.NewReader(tc.stream), 2, func() time.Duration {
-			clock += time.Second
-			return clock
-		})
-		want(t, name, got, tc.want)
+		got := (&reading{clock: ticking(time.Second)}).read(streamedChat, strings.NewReader(tc.stream), Call{OutputTokens: 2})
+		want(t, name, [3]bool{got.Answered, got.Complete, got.Garbled}, [3]bool{tc.answered, tc.complete, tc.garbled})
 	}
+
+	got := (&reading{clock: ticking(time.Second, 5*time.Second, time.Second)}).read(streamedChat, strings.NewReader(text+finish+done), Call{OutputTokens: 2})
+	want(t, "outcome", got, Outcome{
+		Answered: true, Complete: true, Region: NearRegion, FirstToken: time.Second, LongestPause: 5 * time.Second, Took: 7 * time.Second,
+	})
+}
+
+// ticking is a clock that moves on by each of the steps in turn.
+func ticking(steps ...time.Duration) func() time.Duration {
+	var now time.Duration
+	readings := 0
+	return func() time.Duration {
+		now += steps[readings%len(steps)]
+		readings++
+		return now
+	}
+}
+
+func TestAnswersUnderWayAtTheOnsetCount(t *testing.T) {
+	s := DefaultSettings()
+	s.Metric, s.Objective = Total, 5*time.Second
+	before := s.Calm - time.Second
+	got := score(s, []entry{
+		{due: before, Outcome: Outcome{Took: time.Second}}, // ended in time to be left out
+		{due: before, arrived: 2, Outcome: Outcome{Answered: true, Complete: true, Took: 6 * time.Second, LongestPause: 3 * time.Second}},
+		{due: before, Outcome: Outcome{Answered: true, Garbled: true, Took: 2 * time.Second}},
+		{due: s.Calm, Outcome: Outcome{Took: 4 * time.Second}},
+		{due: s.Calm, Outcome: Outcome{Answered: true, Complete: true, FirstToken: 2 * time.Second, Took: 5 * time.Second, Degraded: "model"}},
+	}, newRouteWatch())
+	want(t, "counts", [7]int{got.Requests, got.UnderWay, got.Missed, got.Lost, got.Garbled, got.Degraded, got.EarlyRepeats}, [7]int{4, 2, 3, 2, 1, 1, 1})
+	want(t, "longest wait", got.LongestWaitSeconds, 4)
+	want(t, "longest pause", got.LongestPauseSeconds, 3)
 }

@@ -8,6 +8,17 @@ import (
 	"time"
 )
 
+// Metric is what a drill's objective bounds.
+type Metric string
+
+// The metrics, as the configuration names them.
+const (
+	FirstToken Metric = "ttft"
+	Total      Metric = "total"
+	// NoMetric leaves the plugin its default objective. Only a lost answer is then a miss.
+	NoMetric Metric = "none"
+)
+
 // Settings shape a drill. Start from DefaultSettings.
 type Settings struct {
 	// Rate is the mean of the Poisson arrivals, in requests a second.
@@ -19,7 +30,8 @@ type Settings struct {
 	// Seed fixes the arrivals, the prompts and the regions' random draws.
 	Seed uint64
 
-	// Objective is the p95 first-token objective.
+	// Objective bounds the p95 of Metric.
+	Metric    Metric
 	Objective time.Duration
 	// FirstToken is every region's median first-token time, without network
 	// and prefill.
@@ -43,8 +55,10 @@ type Settings struct {
 func DefaultSettings() Settings {
 	return Settings{
 		Rate: 40, Speedup: 1, Seed: 1,
-		Objective: 800 * time.Millisecond, FirstToken: 150 * time.Millisecond, Answer: time.Second,
-		Calm: 10 * time.Second, Incident: 15 * time.Second, Recovery: time.Minute,
+		Metric: FirstToken, Objective: 800 * time.Millisecond, FirstToken: 150 * time.Millisecond, Answer: time.Second,
+		Calm: 10 * time.Second, Incident: 15 * time.Second,
+		// This leaves time for the plugin's own dwell and ramp, and for a dwell that has doubled.
+		Recovery: 4 * time.Minute, PluginDefaults: true,
 	}
 }
 
@@ -61,6 +75,9 @@ func (s Settings) Validate() error {
 	}
 	if usable := s.Speedup >= 0.001 && s.Speedup <= 1e6; !usable {
 		return fmt.Errorf("--speedup is %v; use a value from 0.001 to 1000000", s.Speedup)
+	}
+	if s.Metric != FirstToken && s.Metric != Total && s.Metric != NoMetric {
+		return fmt.Errorf("--metric is %q; use ttft, total or none", s.Metric)
 	}
 	for _, d := range []struct {
 		flag         string
@@ -90,4 +107,22 @@ func (s Settings) longestRun() time.Duration { return s.incidentEnd() + s.Recove
 func (s Settings) lateness() time.Duration { return s.Objective * 5 / 2 }
 
 // Patience is how long a client waits for its next token before hanging up.
-func (s Settings) Patience() time.Duration { return max(10*time.Second, 5*s.Objective) }
+// With no objective it outwaits the incident, so that a hang shows its length.
+func (s Settings) Patience() time.Duration {
+	const least = 10 * time.Second
+	if s.Metric == NoMetric {
+		return s.Incident + s.Answer + least
+	}
+	return max(least, 5*s.Objective)
+}
+
+// missed reports an incomplete answer, or one that broke the objective.
+func (s Settings) missed(o Outcome) bool {
+	switch s.Metric {
+	case FirstToken:
+		return o.Missed(s.Objective)
+	case Total:
+		return !o.Complete || o.Took > s.Objective
+	}
+	return !o.Complete
+}

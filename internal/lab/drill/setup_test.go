@@ -24,7 +24,7 @@ func named(t *testing.T, name string) Incident {
 
 func workloadOf(t *testing.T, s Settings) workload {
 	t.Helper()
-	load, err := newWorkload(s)
+	load, err := newWorkload(s, Incident{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -90,9 +90,10 @@ func TestPluginConfigFollowsTheSettings(t *testing.T) {
 	}
 	defer region.Close()
 	s := DefaultSettings()
-	standard := pluginConfig(s, []*sim.Region{region}, nil).Global
+	s.PluginDefaults = false
+	standard := pluginConfig(s, Incident{}, []*sim.Region{region}, nil).Global
 	s.Gauges, s.PluginDefaults, s.Objective = true, true, 2*time.Second
-	changed := pluginConfig(s, []*sim.Region{region}, nil).Global
+	changed := pluginConfig(s, Incident{}, []*sim.Region{region}, nil).Global
 
 	for line, present := range map[string][2]bool{
 		"target eu-west " + region.URL(): {true, true},
@@ -109,7 +110,7 @@ func TestPluginConfigFollowsTheSettings(t *testing.T) {
 
 // The objective is out of reach of a slow machine, so only failures can miss.
 func TestStockRetriesAStatusButNotAnErrorInTheStream(t *testing.T) {
-	s := Settings{Rate: 100, Speedup: 1, Objective: time.Minute, Incident: 200 * time.Millisecond}
+	s := Settings{Metric: FirstToken, Rate: 100, Speedup: 1, Objective: time.Minute, Incident: 200 * time.Millisecond}
 	for name, fails := range map[string]bool{"503": false, "error-in-stream": true} {
 		got, err := Run(t.Context(), s, named(t, name), Stock, func(Progress) {})
 		if err != nil {
@@ -129,4 +130,41 @@ func TestRunStopsWhenCancelled(t *testing.T) {
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestFlagsOverrideAnIncidentsOwnSettings(t *testing.T) {
+	flags := DefaultSettings()
+	flags.Rate, flags.Objective = 3, time.Second
+	adapt := func(name string, given ...string) Settings {
+		return named(t, name).Adapt(flags, func(flag string) bool { return slices.Contains(given, flag) })
+	}
+	want(t, "its own rate", adapt("freeze").Rate, 10)
+	want(t, "its own metric", adapt("freeze").Metric, NoMetric)
+	want(t, "the given rate", adapt("freeze", "rate").Rate, 3)
+	want(t, "its answer beside the given rate", adapt("freeze", "rate").Answer, 6*time.Second)
+	want(t, "a stream's objective", adapt("freeze", "objective").Metric, FirstToken)
+	want(t, "a plain call's objective", adapt("plain-freeze", "objective").Metric, Total)
+}
+
+func TestIncidentWithNoObjectiveWritesNoClass(t *testing.T) {
+	incident := named(t, "freeze")
+	want(t, "a class", strings.Contains(pluginConfig(*incident.usual, incident, nil, nil).Global, "class"), false)
+}
+
+// With no fault, a proxy that only relays shows that each client reads its API rightly.
+func TestEveryKindOfCallIsRead(t *testing.T) {
+	s := Settings{Metric: NoMetric, Rate: 50, Speedup: 1, Objective: time.Minute, Incident: 200 * time.Millisecond}
+	for _, incident := range []Incident{{calls: plainChat}, {calls: embedding}, {calls: streamedMessages, signs: true}, {badEvery: 2}} {
+		got, err := Run(t.Context(), s, incident, Stock, func(Progress) {})
+		if err != nil || got.Requests == 0 || got.Lost > 0 {
+			t.Errorf("%+v: lost %d of %d, with error %v", incident, got.Lost, got.Requests, err)
+		}
+	}
+}
+
+func TestIdleHopDropsASilentCall(t *testing.T) {
+	s := Settings{Metric: NoMetric, Rate: 1, Speedup: 1, Objective: time.Minute, Incident: time.Millisecond}
+	got, err := Run(t.Context(), s, Incident{onlyCall: atOnset, think: time.Second, idleLimit: 50 * time.Millisecond}, Stock, func(Progress) {})
+	want(t, "error", err, nil)
+	want(t, "lost", got.Lost, 1)
 }

@@ -1,17 +1,22 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 )
 
-// Model is the one model that a stage serves.
-const Model = "demo"
+// Model is the model that a stage serves, and smallerModel that of a degraded step.
+const (
+	Model        = "demo"
+	smallerModel = "demo-small"
+)
 
 // The regions, nearest first.
 const (
@@ -36,11 +41,15 @@ type Stage struct {
 	regions  []*sim.Region // nearest first
 	proxy    *embedded.Proxy
 	client   *http.Client
+	incident Incident
+	// signature is that of the first reasoning seen. Every later call has it in its history.
+	signature atomic.Pointer[string]
 }
 
 func startStage(ctx context.Context, s Settings, proxy Proxy, listen string, incident Incident, regions []sim.Options) (_ *Stage, err error) {
 	stage := &Stage{
 		settings: s,
+		incident: incident,
 		client:   &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 4096, DisableCompression: true}},
 	}
 	defer func() {
@@ -55,7 +64,7 @@ func startStage(ctx context.Context, s Settings, proxy Proxy, listen string, inc
 		}
 		stage.regions = append(stage.regions, region)
 	}
-	config := proxy.config(s, stage.regions, capacities(incident, regions))
+	config := proxy.config(s, incident, stage.regions, capacities(incident, regions))
 	config.Listen, config.Quiet = listen, true
 	if stage.proxy, err = embedded.Start(ctx, config); err != nil {
 		return nil, err
@@ -66,21 +75,22 @@ func startStage(ctx context.Context, s Settings, proxy Proxy, listen string, inc
 // regionOptions makes three regions that differ only in distance, each with
 // slots for twice the load even when late, unless the incident says otherwise.
 func regionOptions(s Settings, load workload, incident Incident, observe func(sim.Arrival)) []sim.Options {
-	busy := s.FirstToken + time.Duration(load.promptTokens*float64(prefill)) + s.Answer
+	busy := s.FirstToken + time.Duration(load.promptTokens*float64(prefill)) + incident.think + s.Answer
 	slotsFor := func(share float64, held time.Duration) int {
 		return max(1, int(math.Round(share*load.rate*held.Seconds())))
 	}
 	region := func(number uint64, name string, roundTrip time.Duration) sim.Options {
 		return sim.Options{
-			Name: name, Models: []string{Model}, Gauges: s.Gauges, Seed: 3*s.Seed + number, Observe: observe,
+			Name: name, Models: append(incident.models(), smallerModel), Gauges: s.Gauges, Seed: 3*s.Seed + number, Observe: observe,
 			Slots:     slotsFor(2, busy+s.lateness()) + spareSlots,
 			RoundTrip: roundTrip, ConnectCost: 2 * roundTrip,
-			FirstToken: s.FirstToken, Spread: spread, Prefill: prefill, CacheTokens: cacheTokens,
+			FirstToken: s.FirstToken, Spread: cmp.Or(incident.spread, spread), Prefill: prefill, CacheTokens: cacheTokens,
 			TokenGap:     time.Duration(float64(s.Answer) / max(1, load.outputTokens-1)),
-			PingInterval: time.Second,
+			PingInterval: time.Second, Prose: true, Continues: true, Think: incident.think, Signs: incident.signs,
 		}
 	}
 	local, near, far := region(0, LocalRegion, 0), region(1, NearRegion, nearRoundTrip), region(2, FarRegion, farRoundTrip)
+	near.Continues = !incident.nearRestarts
 	if incident.nearHolds > 0 {
 		near.Slots = slotsFor(incident.nearHolds, busy)
 	}

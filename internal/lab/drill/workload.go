@@ -28,6 +28,8 @@ type Call struct {
 const (
 	blockTokens    = 512
 	standardTokens = 20 // few, since relaying them is most of a drill's CPU time
+	// tokensPerSecond is the pace of a realistic answer.
+	tokensPerSecond = 30
 )
 
 // workload is every call that a run may send, in order.
@@ -38,9 +40,16 @@ type workload struct {
 	promptTokens, outputTokens float64 // means
 }
 
-func newWorkload(s Settings) (workload, error) {
+func newWorkload(s Settings, incident Incident) (workload, error) {
 	var w workload
-	next := poisson(s.Rate, s.Seed)
+	tokens := standardTokens
+	if incident.usual != nil {
+		tokens = max(2, int(s.Answer.Seconds()*tokensPerSecond))
+	}
+	next := poisson(s.Rate, s.Seed, tokens)
+	if incident.onlyCall != 0 {
+		return loneCall(s, next(), incident.onlyCall), nil
+	}
 	if s.Trace != nil {
 		next = s.Trace.replay(s.Speedup)
 	}
@@ -65,12 +74,20 @@ func newWorkload(s Settings) (workload, error) {
 	return w, nil
 }
 
+func loneCall(s Settings, call Call, when timing) workload {
+	call.At = s.Calm
+	if when == underWay {
+		call.At = max(0, s.Calm-s.Answer/2)
+	}
+	return workload{calls: []Call{call}, promptTokens: float64(call.PromptTokens), outputTokens: float64(call.OutputTokens)}
+}
+
 // withBatch mixes batch requests in among the chats.
 func (w workload) withBatch(s Settings) workload {
 	w.calls = slices.Clone(w.calls)
-	next := poisson(batchShare*w.rate, ^s.Seed)
+	next := poisson(batchShare*w.rate, ^s.Seed, int(batchLength*w.outputTokens))
 	for call := next(); call.At < s.longestRun(); call = next() {
-		call.batch, call.OutputTokens = true, int(batchLength*w.outputTokens)
+		call.batch = true
 		w.calls = append(w.calls, call)
 	}
 	slices.SortStableFunc(w.calls, func(a, b Call) int { return cmp.Compare(a.At, b.At) })
@@ -78,13 +95,13 @@ func (w workload) withBatch(s Settings) workload {
 }
 
 // poisson returns an endless source of calls with prompts of 1 to 2 KB.
-func poisson(rate float64, seed uint64) func() Call {
+func poisson(rate float64, seed uint64, outputTokens int) func() Call {
 	random := rand.New(rand.NewPCG(seed, 1))
 	var at time.Duration
 	return func() Call {
 		gap := min(random.ExpFloat64()/rate, 3*maxDuration.Seconds())
 		at += time.Duration(gap * float64(time.Second))
-		return Call{At: at, PromptTokens: (1024 + random.IntN(1024)) / sim.BytesPerToken, OutputTokens: standardTokens}
+		return Call{At: at, PromptTokens: (1024 + random.IntN(1024)) / sim.BytesPerToken, OutputTokens: outputTokens}
 	}
 }
 

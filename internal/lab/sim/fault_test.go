@@ -98,8 +98,8 @@ func TestCuts(t *testing.T) {
 func TestLateSparesOnlyTinyPrompts(t *testing.T) {
 	region := start(t, Options{FirstToken: time.Second})
 	region.setFault(Fault{Kind: Late, Delay: time.Minute, SpareTiny: true})
-	_, tiny := region.draw(TinyPrompt - 1)
-	_, ordinary := region.draw(TinyPrompt)
+	_, tiny := region.draw(request{prompt: strings.Repeat("x", TinyPrompt-1)})
+	_, ordinary := region.draw(request{prompt: strings.Repeat("x", TinyPrompt)})
 	want(t, "tiny", tiny, time.Second)
 	want(t, "ordinary", ordinary, time.Minute+time.Second)
 }
@@ -110,7 +110,7 @@ func TestDrawsAreSeededAndFollowTheirDistributions(t *testing.T) {
 		region := start(t, Options{Seed: seed, FirstToken: time.Second, Spread: 0.25})
 		region.setFault(Fault{Kind: Stall, Share: 0.25})
 		for range n {
-			fault, firstToken := region.draw(0)
+			fault, firstToken := region.draw(request{})
 			times = append(times, firstToken)
 			if fault.Kind == Stall {
 				faults++

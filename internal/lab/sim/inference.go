@@ -23,7 +23,7 @@ func (r *Region) inference(newAPI func() api) http.HandlerFunc {
 		if streaming, ok := format.(streamingAPI); ok && in.stream {
 			e.stream = streaming
 		}
-		e.fault, e.firstToken = r.draw(len(in.prompt))
+		e.fault, e.firstToken = r.draw(in)
 		r.observe(req, in)
 
 		ctx := req.Context()
@@ -61,8 +61,12 @@ type exchange struct {
 
 // serve returns an error only when the work was cancelled.
 func (e *exchange) serve(ctx context.Context) error {
-	if err := sleep(ctx, e.region.networkDelay(connectionOf(e.req))); err != nil {
+	if err := e.region.work(ctx, e.region.networkDelay(connectionOf(e.req))); err != nil {
 		return err
+	}
+	if e.fault.Kind == Hang {
+		<-e.req.Context().Done()
+		return e.req.Context().Err()
 	}
 	if e.fault.Kind == Status {
 		if e.fault.RetryAfter != "" {
@@ -108,7 +112,7 @@ func (e *exchange) stall() error {
 	}
 	for {
 		send(e.w, ping)
-		if err := sleep(e.req.Context(), e.region.opts.PingInterval); err != nil {
+		if err := e.region.work(e.req.Context(), e.region.opts.PingInterval); err != nil {
 			return err
 		}
 	}
@@ -124,16 +128,19 @@ func (e *exchange) generate(ctx context.Context) error {
 
 	a.cachedTokens = r.cache.use(a.prompt)
 	prefill := time.Duration(a.promptTokens()-a.cachedTokens) * r.opts.Prefill
-	if err := sleep(ctx, e.firstToken+prefill); err != nil {
+	if err := r.work(ctx, e.firstToken+prefill); err != nil {
 		return err
 	}
 	if _, generatesNothing := e.api.(embeddings); generatesNothing {
 		return nil
 	}
+	if err := e.think(ctx); err != nil {
+		return err
+	}
 	// Pace against the start, so that timer slack does not add up.
 	start := time.Now()
 	for i := range e.tokensToSend() {
-		if err := sleep(ctx, time.Duration(i)*r.opts.TokenGap-time.Since(start)); err != nil {
+		if err := r.work(ctx, e.fault.tokenTime(i, r.opts.TokenGap)-time.Since(start)); err != nil {
 			return err
 		}
 		if e.stream != nil {

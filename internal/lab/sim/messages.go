@@ -21,11 +21,13 @@ type message struct {
 }
 
 type contentBlock struct {
-	Type  string          `json:"type"`
-	Text  *string         `json:"text,omitempty"`
-	ID    string          `json:"id,omitempty"`
-	Name  string          `json:"name,omitempty"`
-	Input json.RawMessage `json:"input,omitempty"`
+	Type      string          `json:"type"`
+	Text      *string         `json:"text,omitempty"`
+	Thinking  *string         `json:"thinking,omitempty"`
+	Signature *string         `json:"signature,omitempty"`
+	ID        string          `json:"id,omitempty"`
+	Name      string          `json:"name,omitempty"`
+	Input     json.RawMessage `json:"input,omitempty"`
 }
 
 type messageUsage struct {
@@ -48,6 +50,7 @@ type messageDelta struct {
 	Type        string `json:"type,omitempty"`
 	Text        string `json:"text,omitempty"`
 	PartialJSON string `json:"partial_json,omitempty"`
+	Signature   string `json:"signature,omitempty"`
 	StopReason  string `json:"stop_reason,omitempty"`
 }
 
@@ -95,13 +98,20 @@ func (messages) whole(a *answer) []byte {
 	}
 	m := startedMessage(a)
 	m.Content, m.StopReason, m.Usage = []contentBlock{block}, new(stopReason(a)), newMessageUsage(a, len(a.tokens))
+	if a.thinking {
+		m.Content = []contentBlock{thinkingBlock(a.signature), block}
+	}
 	return encode(m)
 }
 
 func (messages) preamble(a *answer) []byte {
+	first := startedBlock(a)
+	if a.thinking {
+		first = thinkingBlock("")
+	}
 	return slices.Concat(
 		messageEvent{Type: "message_start", Message: new(startedMessage(a))}.framed(),
-		messageEvent{Type: "content_block_start", Index: new(0), Block: new(startedBlock(a))}.framed(),
+		messageEvent{Type: "content_block_start", Index: new(0), Block: &first}.framed(),
 	)
 }
 
@@ -112,13 +122,13 @@ func (messages) token(a *answer, i int) []byte {
 	if a.tool != "" {
 		delta = messageDelta{Type: "input_json_delta", PartialJSON: a.tokens[i]}
 	}
-	return messageEvent{Type: "content_block_delta", Index: new(0), Delta: &delta}.framed()
+	return messageEvent{Type: "content_block_delta", Index: answerIndex(a), Delta: &delta}.framed()
 }
 
 func (messages) ending(a *answer) []byte {
 	usage := newMessageUsage(a, len(a.tokens))
 	return slices.Concat(
-		messageEvent{Type: "content_block_stop", Index: new(0)}.framed(),
+		messageEvent{Type: "content_block_stop", Index: answerIndex(a)}.framed(),
 		messageEvent{Type: "message_delta", Delta: &messageDelta{StopReason: stopReason(a)}, Usage: &usage}.framed(),
 		messageEvent{Type: "message_stop"}.framed(),
 	)
@@ -160,7 +170,7 @@ func (r *Region) countTokens(w http.ResponseWriter, req *http.Request) {
 		fail(w, messages{}, http.StatusBadRequest, "The body could not be read.")
 		return
 	}
-	if sleep(req.Context(), r.networkDelay(connectionOf(req))) != nil || !r.accept(w, req, messages{}, in) {
+	if r.work(req.Context(), r.networkDelay(connectionOf(req))) != nil || !r.accept(w, req, messages{}, in) {
 		return
 	}
 	reply(w, http.StatusOK, encode(struct {

@@ -45,7 +45,18 @@ type Options struct {
 	// DefaultTokens is the length of an answer to a request that sets no output
 	// limit. Default: 26.
 	DefaultTokens int
-	// PingInterval separates the keep-alives of a stalled response. Default: 250ms.
+	// Prose gives the words of [Prose] in place of those of [Recite].
+	Prose bool
+	// Continues makes an answer go on from a trailing assistant message that
+	// holds its beginning. Otherwise it starts again.
+	Continues bool
+	// Think comes before the first token. Messages opens a thinking block and
+	// pings meanwhile; the other APIs are silent.
+	Think time.Duration
+	// Signs begins each answer on Messages with a signed thinking block, and
+	// refuses a history that another region has signed.
+	Signs bool
+	// PingInterval separates the keep-alives of a stalled or thinking response. Default: 250ms.
 	PingInterval time.Duration
 
 	// Seed fixes the sequence of first-token times and of fault draws.

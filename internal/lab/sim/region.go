@@ -21,8 +21,9 @@ type Region struct {
 
 	connections, requests, completed, cancelled atomic.Int64
 
-	mu     sync.Mutex // guards fault and random
+	mu     sync.Mutex // guards fault, thaw and random
 	fault  Fault
+	thaw   chan struct{} // nil unless frozen; closed when the freeze ends
 	random *rand.Rand
 
 	lifecycle sync.Mutex // guards server and closed; handlers never take it
@@ -84,7 +85,7 @@ func (r *Region) Counters() Counters {
 }
 
 // SetFault replaces the current fault; the zero Fault heals the region. Only
-// Refuse touches requests that have already arrived.
+// Refuse and Freeze touch requests that have already arrived.
 func (r *Region) SetFault(f Fault) error {
 	if err := f.validate(); err != nil {
 		return fmt.Errorf("region %s: %w", r.opts.Name, err)
@@ -99,15 +100,43 @@ func (r *Region) SetFault(f Fault) error {
 		return nil
 	}
 
-	r.mu.Lock()
-	r.fault = f
-	r.mu.Unlock()
+	r.replaceFault(f)
 	if r.server != nil {
 		return nil
 	}
 	var err error
 	r.server, err = r.listen(r.addr)
 	return err
+}
+
+func (r *Region) replaceFault(f Fault) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fault = f
+	switch {
+	case f.Kind == Freeze && r.thaw == nil:
+		r.thaw = make(chan struct{})
+	case f.Kind != Freeze && r.thaw != nil:
+		close(r.thaw)
+		r.thaw = nil
+	}
+}
+
+// work takes the given time, and longer if the region is then frozen.
+func (r *Region) work(ctx context.Context, d time.Duration) error {
+	if err := sleep(ctx, d); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	thaw := r.thaw
+	r.mu.Unlock()
+	if thaw != nil {
+		select {
+		case <-thaw:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
 }
 
 // Close drops every connection and waits for all work to end. It may be called

@@ -114,4 +114,15 @@ func (in request) promptTokens() int {
 	return max(1, (len(in.prompt)+BytesPerToken-1)/BytesPerToken)
 }
 
+// trailingAnswer is the text of the last message, if that is the assistant's.
+func (in request) trailingAnswer() string {
+	var text strings.Builder
+	for _, list := range []string{"messages", "input"} {
+		if turns := in.field(list).Array(); len(turns) > 0 && turns[len(turns)-1].Get("role").Str == "assistant" {
+			collectText(&text, turns[len(turns)-1])
+		}
+	}
+	return text.String()
+}
+
 func (in request) field(path string) gjson.Result { return gjson.GetBytes(in.body, path) }

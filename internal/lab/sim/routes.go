@@ -40,7 +40,7 @@ func (r *Region) networkDelay(c *connection) time.Duration {
 
 func (r *Region) distant(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		if sleep(req.Context(), r.networkDelay(connectionOf(req))) == nil {
+		if r.work(req.Context(), r.networkDelay(connectionOf(req))) == nil {
 			next(w, req)
 		}
 	}
@@ -62,6 +62,10 @@ func (r *Region) accept(w http.ResponseWriter, req *http.Request, format errorFo
 	}
 	if problem := in.problem(); problem != "" {
 		fail(w, format, http.StatusBadRequest, problem)
+		return false
+	}
+	if r.opts.Signs && !r.signed(in) {
+		fail(w, format, http.StatusBadRequest, foreignSignatureMessage)
 		return false
 	}
 	if len(r.opts.Models) > 0 && !slices.Contains(r.opts.Models, in.model) {
