@@ -25,7 +25,7 @@ type attemptKey struct{}
 
 // attempt is one call of the next handler. Its fields belong to its goroutine until it is finished.
 type attempt struct {
-	call     *call
+	contest  *contest
 	ticket   *admission.Attempt
 	client   *upstream.Client
 	replacer *caddy.Replacer
@@ -45,6 +45,8 @@ type attempt struct {
 	err      error
 	panicked any
 
+	// promptTokens estimates the prompt as it was sent.
+	promptTokens                   int
 	kind                           string
 	startedAt, answeredAt, endedAt time.Time
 	trace                          upstream.Trace
@@ -57,9 +59,9 @@ func attemptOf(r *http.Request) *attempt {
 }
 
 // newAttempt gives the attempt a request, variables and a writer of its own, since attempts run at once.
-func (c *call) newAttempt(ctx context.Context, step admission.Step) *attempt {
-	a := &attempt{call: c, ticket: step.Attempt, client: c.Clients[step.Attempt.Target()], kind: c.kindOf(step), startedAt: time.Now()}
-	a.replacer, a.writer.attempt, a.lesser = a.newReplacer(), a, slices.Contains(c.record.Degraded, string(degrade.Model))
+func (c *contest) newAttempt(ctx context.Context, step admission.Step) *attempt {
+	a := &attempt{contest: c, ticket: step.Attempt, client: c.Clients[step.Attempt.Target()], kind: c.kindOf(step), startedAt: time.Now()}
+	a.replacer, a.writer.attempt, a.lesser = a.newReplacer(), a, slices.Contains(c.reply.degraded, string(degrade.Model))
 	a.memory = c.Memory.Account(c.Config.MaxMemory)
 	ctx, a.cancel = context.WithCancel(context.WithValue(ctx, attemptKey{}, a))
 
@@ -79,7 +81,7 @@ func (c *call) newAttempt(ctx context.Context, step admission.Step) *attempt {
 	return a
 }
 
-func (c *call) kindOf(step admission.Step) string {
+func (c *contest) kindOf(step admission.Step) string {
 	switch {
 	case step.Hedge:
 		return "hedge"
@@ -97,19 +99,20 @@ func variables(ctx context.Context) map[string]any {
 
 func (a *attempt) serve() {
 	defer func() {
-		if a.panicked = recover(); a.panicked == nil {
+		a.panicked = recover()
+		if a.panicked == nil {
 			return
 		}
 		if err, _ := a.panicked.(error); !errors.Is(err, http.ErrAbortHandler) {
-			a.call.Log.Error("attempt panicked", zap.Any("panic", a.panicked), zap.ByteString("stack", debug.Stack()))
+			a.contest.Log.Error("attempt panicked", zap.Any("panic", a.panicked), zap.ByteString("stack", debug.Stack()))
 		}
 	}()
-	a.err = a.call.next.ServeHTTP(&a.writer, a.request)
+	a.err = a.contest.next.ServeHTTP(&a.writer, a.request)
 }
 
 // finish reports how the attempt went and frees its slot, whatever happened.
 func (a *attempt) finish() {
-	c := a.call
+	c := a.contest
 	a.outcome = admission.Outcome{Result: admission.Skipped}
 	switch {
 	case a.answer != nil:
@@ -122,7 +125,8 @@ func (a *attempt) finish() {
 		a.logFailure("attempt failed")
 	case !a.selected && !a.won:
 		// The request never reached reverse_proxy, and no other attempt would.
-		if a.won = a.ticket.Claim(time.Now()); a.err == nil {
+		a.won = a.ticket.Claim(time.Now())
+		if a.err == nil {
 			a.err = caddyhttp.Error(http.StatusInternalServerError, errNoProxy)
 		}
 	}
@@ -135,7 +139,7 @@ func (a *attempt) finish() {
 
 func (a *attempt) logFailure(message string) {
 	if a.failure != nil {
-		a.client.LogFailure(message, a.failure, zap.String("request_id", a.call.record.ID))
+		a.client.LogFailure(message, a.failure, zap.String("request_id", a.contest.id))
 	}
 }
 

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"slices"
@@ -22,11 +23,11 @@ func (g *Gateway) Explain(r *http.Request) (status.Explanation, *wire.Problem) {
 	if problem != nil {
 		return status.Explanation{}, problem
 	}
-	defer c.payload.drop()
-	if problem := c.settle(r.URL.Query().Get("tenant"), r.URL.Query().Get("class")); problem != nil {
+	defer func() { c.payload.drop() }()
+	if problem := c.explainTerms(r.URL.Query().Get("tenant"), r.URL.Query().Get("class")); problem != nil {
 		return status.Explanation{}, problem
 	}
-	return status.Explain(c.terms.Class, c.record.Tenant, g.Router.Explain(c.terms, time.Now()), c.terms, g.Config), nil
+	return status.Explain(c.terms.Class, c.caller.name(), g.Router.Explain(c.terms.Request, time.Now()), c.terms.Request, g.Config), nil
 }
 
 // rehearse begins a call at the first handler whose routes match. With no host given, a lone handler will do.
@@ -42,7 +43,8 @@ func (g *Gateway) rehearse(r *http.Request) (*call, *wire.Problem) {
 		}) {
 			return c, nil
 		}
-		if names = append(names, p.Name); first == nil {
+		names = append(names, p.Name)
+		if first == nil {
 			first = c
 		}
 	}
@@ -52,38 +54,47 @@ func (g *Gateway) rehearse(r *http.Request) (*call, *wire.Problem) {
 	return nil, wire.NewProblem(http.StatusNotFound, "unknown_route", "No llm_proxy matches this host and path. Give a host that one serves; they are: [%s].", strings.Join(names, ", "))
 }
 
-// settle takes a call as far as its terms.
-func (c *call) settle(tenant, class string) *wire.Problem {
+// explainTerms takes a call as far as its terms.
+func (c *call) explainTerms(tenant, class string) (problem *wire.Problem) {
 	if _, known := c.Config.Classes[class]; class != "" && !known {
 		return wire.NewProblem(http.StatusBadRequest, "unknown_class", "There is no class %q. The classes are: %s.", class, strings.Join(slices.Sorted(maps.Keys(c.Config.Classes)), ", "))
 	}
-	if tenant != "" && c.actAs(tenant) != nil {
-		return wire.NewProblem(http.StatusBadRequest, "unknown_tenant", "There is no tenant %q.", tenant)
-	}
-	// The operator needs no key, but one that is given must be right.
-	if c.ownKey = firstKey(c.original.Header, config.SDKKeyHeaders); tenant == "" {
-		if problem := c.identify(); problem != nil && c.ownKey+c.original.Header.Get(c.Config.ClientKeyHeader) != "" {
-			return problem
-		}
+	if c.caller, problem = c.explainedCaller(c.original, c.replacer, tenant); problem != nil {
+		return problem
 	}
 	api := c.apiAt(strings.TrimSuffix(c.original.URL.Path, "/"))
 	if api == nil {
 		return wire.NewProblem(http.StatusBadRequest, "unknown_route", "Only requests to %s, or to a route opened with pass, can be explained.", strings.Join(wire.Paths(), ", "))
 	}
-	if problem := c.read(api); problem != nil {
+	if problem := c.take(route{api: api}); problem != nil {
 		return problem
 	}
-	problem, err := c.classify(class)
+	problem, err := c.settle(class)
 	switch {
 	case err != nil:
 		return wire.NewProblem(http.StatusBadRequest, "matcher_failed", "A matcher of classify or require failed: %v", err)
 	case problem != nil:
 		return problem
-	case c.record.Model == "":
-		return c.unknownModel(c.request.Model)
+	case c.terms.pattern == "":
+		return c.unknownModel(c.caller, c.request.Model)
 	}
-	if c.terms.Credential == 0 {
-		c.terms.Credential = anyCredential
+	c.terms.Credential = cmp.Or(c.terms.Credential, anyCredential)
+	return c.bind()
+}
+
+// explainedCaller is the tenant named, or else whoever the key says. The operator needs no key, but one that is given must be right.
+func (p *Proxy) explainedCaller(r *http.Request, replacer *caddy.Replacer, tenant string) (caller, *wire.Problem) {
+	ownKey := firstKey(r.Header, config.SDKKeyHeaders)
+	if tenant != "" {
+		named, problem := p.tenantCaller(tenant, ownKey)
+		if problem != nil {
+			problem = wire.NewProblem(http.StatusBadRequest, "unknown_tenant", "There is no tenant %q.", tenant)
+		}
+		return named, problem
 	}
-	return c.bindToState()
+	identified, problem := p.identify(r, replacer)
+	if ownKey+r.Header.Get(p.Config.ClientKeyHeader) == "" {
+		problem = nil
+	}
+	return identified, problem
 }

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/caddyserver/caddy/v2"
+
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -22,42 +24,50 @@ type caller struct {
 }
 
 // identify finds the tenant, before any of the body is read.
-func (c *call) identify() *wire.Problem {
-	header := c.original.Header
-	c.ownKey = firstKey(header, config.SDKKeyHeaders)
-	if c.TenantFrom != "" {
-		if name := c.replacer.ReplaceAll(c.TenantFrom, ""); name != "" {
+func (p *Proxy) identify(r *http.Request, replacer *caddy.Replacer) (caller, *wire.Problem) {
+	ownKey := firstKey(r.Header, config.SDKKeyHeaders)
+	if p.TenantFrom != "" {
+		if name := replacer.ReplaceAll(p.TenantFrom, ""); name != "" {
 			// Authorization may hold the login by which Caddy knew the caller, which no provider must see.
-			c.ownKey = firstKey(header, config.APIKeyHeaders)
-			return c.actAs(name)
+			return p.tenantCaller(name, firstKey(r.Header, config.APIKeyHeaders))
 		}
-	} else if !c.Config.NeedsKey() {
-		return nil
+	} else if !p.Config.NeedsKey() {
+		return caller{ownKey: ownKey}, nil
 	}
 	names := config.SDKKeyHeaders
-	if c.Config.ClientKeyHeader != "" {
-		names = []string{c.Config.ClientKeyHeader}
+	if p.Config.ClientKeyHeader != "" {
+		names = []string{p.Config.ClientKeyHeader}
 	}
 	for _, name := range names {
-		if key := keyIn(header, name); key != "" {
-			if tenant := c.Config.TenantByKey(key); tenant != nil {
-				return c.actAs(tenant.Name)
+		if key := keyIn(r.Header, name); key != "" {
+			if tenant := p.Config.TenantByKey(key); tenant != nil {
+				return caller{tenant, ownKey}, nil
 			}
 		}
 	}
-	if !c.Config.NeedsKey() {
-		return unauthorized("The request does not identify a tenant.")
+	if !p.Config.NeedsKey() {
+		return caller{}, unauthorized("The request does not identify a tenant.")
 	}
-	return unauthorized("The request has no valid key. Send yours in " + strings.Join(names, " or ") + ".")
+	return caller{}, unauthorized("The request has no valid key. Send yours in " + strings.Join(names, " or ") + ".")
 }
 
-func (c *call) actAs(tenant string) *wire.Problem {
-	if c.tenant = c.Config.Tenants[tenant]; c.tenant == nil {
-		return wire.NewProblem(http.StatusForbidden, "unknown_tenant", "No tenant is configured for this caller.")
+func (g *Gateway) tenantCaller(name, ownKey string) (caller, *wire.Problem) {
+	tenant := g.Config.Tenants[name]
+	if tenant == nil {
+		return caller{}, wire.NewProblem(http.StatusForbidden, "unknown_tenant", "No tenant is configured for this caller.")
 	}
-	c.record.Tenant = c.tenant.Name
-	return nil
+	return caller{tenant, ownKey}, nil
 }
+
+// name is the tenant's, or is empty.
+func (c caller) name() string {
+	if c.tenant == nil {
+		return ""
+	}
+	return c.tenant.Name
+}
+
+func (c caller) mayUse(model string) bool { return c.tenant == nil || c.tenant.AllowsModel(model) }
 
 func unauthorized(message string) *wire.Problem {
 	return &wire.Problem{Status: http.StatusUnauthorized, Code: "invalid_api_key", Message: message}
@@ -92,7 +102,7 @@ func keyIn(header http.Header, name string) string {
 const anyCredential = 2
 
 // credential tells callers' own keys apart, and is 0 for none.
-func (c *caller) credential() uint64 {
+func (c caller) credential() uint64 {
 	if c.ownKey == "" {
 		return 0
 	}
@@ -100,15 +110,15 @@ func (c *caller) credential() uint64 {
 }
 
 // jobOwner is the tenant, or else a digest of the client's credential.
-func (c *call) jobOwner() string {
+func (c caller) jobOwner(header http.Header, clientKeyHeader string) string {
 	if c.tenant != nil {
 		return "tenant:" + c.tenant.Name
 	}
 	credential := c.ownKey
-	if name := c.Config.ClientKeyHeader; name != "" && keyIn(c.original.Header, name) != "" {
-		credential = keyIn(c.original.Header, name)
+	if key := keyIn(header, clientKeyHeader); key != "" {
+		credential = key
 	} else if credential == "" {
-		credential = c.original.Header.Get("Authorization")
+		credential = header.Get("Authorization")
 	}
 	digest := sha256.Sum256([]byte("job owner:" + credential))
 	return "key:" + hex.EncodeToString(digest[:])

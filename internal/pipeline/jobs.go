@@ -27,42 +27,26 @@ const (
 	longestIdempotencyKey = 255
 )
 
-// readJobWishes notes whether the caller takes a 202, and answers a repeat of a
-// request that became a job: run live, it would be done twice.
-func (c *call) readJobWishes() (repeated bool, problem *wire.Problem) {
-	if _, ok := c.asyncStep(); !ok || c.request.Model == "" {
-		return false, nil
-	}
-	var wait time.Duration
-	if c.wantsJob, wait = readPrefer(c.original.Header["Prefer"]); !c.wantsJob {
-		return false, nil
-	}
-	keyless := c.terms
-	if keyless.Credential = 0; c.Router.Home(keyless) != "" {
-		c.terms.WaitUntil = c.terms.Received.Add(wait)
-	}
-	key := c.idempotencyKey()
-	if len(key) > longestIdempotencyKey {
-		return false, wire.NewProblem(http.StatusBadRequest, "invalid_header", "Idempotency-Key is longer than %d bytes.", longestIdempotencyKey)
-	} else if key == "" {
-		return false, nil
-	}
-	ctx, cancel := context.WithTimeout(c.original.Context(), jobStoreTime)
-	defer cancel()
-	job, err := c.Jobs.Find(ctx, c.jobOwner(), key, c.fingerprint())
-	if errors.Is(err, jobs.ErrNotFound) {
-		return false, nil
-	}
-	return true, c.accept(job, err)
+// jobOffer is a request whose caller takes a 202, in a class that can give one.
+type jobOffer struct {
+	*input
+	// wait is how long the caller would rather wait for an answer, and deadline how long a job may take.
+	wait, deadline time.Duration
+	key            string
 }
 
-func (c *call) asyncStep() (degrade.Step, bool) {
-	for _, step := range c.rules.Ladder.Steps {
-		if step.Kind == degrade.Async {
-			return step, true
-		}
+// offerJob returns nil for a request that cannot become a job.
+func offerJob(in *input) *jobOffer {
+	steps := in.terms.rules.Ladder.Steps
+	at := slices.IndexFunc(steps, func(step degrade.Step) bool { return step.Kind == degrade.Async })
+	if at < 0 || in.request.Model == "" {
+		return nil
 	}
-	return degrade.Step{}, false
+	async, wait := readPrefer(in.original.Header["Prefer"])
+	if !async {
+		return nil
+	}
+	return &jobOffer{input: in, wait: wait, deadline: steps[at].Deadline, key: strings.Trim(in.original.Header.Get("Idempotency-Key"), `"`)}
 }
 
 // readPrefer follows RFC 7240: preferences may span lines, and those not understood are ignored.
@@ -81,105 +65,99 @@ func readPrefer(lines []string) (async bool, wait time.Duration) {
 	return async, wait
 }
 
-func (c *call) idempotencyKey() string {
-	return strings.Trim(c.original.Header.Get("Idempotency-Key"), `"`)
+// waitUntil is when a job is better than a wait for room. It is zero if only the caller's own key could run the request.
+func (o *jobOffer) waitUntil() time.Time {
+	keyless := o.terms.Request
+	keyless.Credential = 0
+	if o.Router.Home(keyless) == "" {
+		return time.Time{}
+	}
+	return o.terms.Received.Add(o.wait)
 }
 
-func (c *call) fingerprint() [sha256.Size]byte {
+// answerRepeat answers a repeat of a request that became a job: run live, it would be done twice.
+func (o *jobOffer) answerRepeat(reply *reply) (repeated bool, problem *wire.Problem) {
+	if len(o.key) > longestIdempotencyKey {
+		return false, wire.NewProblem(http.StatusBadRequest, "invalid_header", "Idempotency-Key is longer than %d bytes.", longestIdempotencyKey)
+	}
+	if o.key == "" {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(o.original.Context(), jobStoreTime)
+	defer cancel()
+	job, err := o.Jobs.Find(ctx, o.jobOwner(), o.key, o.fingerprint())
+	if errors.Is(err, jobs.ErrNotFound) {
+		return false, nil
+	}
+	return true, o.accept(reply, job, err)
+}
+
+func (o *jobOffer) fingerprint() [sha256.Size]byte {
 	digest := sha256.New()
-	digest.Write([]byte(c.request.API.Path + "\n"))
-	digest.Write(c.payload.request.Body())
+	digest.Write([]byte(o.request.API.Path + "\n"))
+	digest.Write(o.payload.request.Body())
 	return [sha256.Size]byte(digest.Sum(nil))
-}
-
-// jobTerms leaves out the targets whose window the prompt cannot fit. Jobs with
-// equal terms share a queue, in which one that needs more would hold up the rest.
-func (c *call) jobTerms() admission.Request {
-	terms := c.confinedTerms()
-	terms.Credential, terms.PromptTokens = 0, c.request.PromptTokens
-	if here := c.Config.Policy.LocalRegion; terms.SameRegion && here != "" {
-		// Another instance, or a later configuration, may stand in another region.
-		terms.Requirements = append(slices.Clip(terms.Requirements), admission.Requirement{Key: "region", Values: []string{here}})
-	}
-	targets := c.Router.Explain(terms, time.Now()).Targets
-	tooSmall := func(a admission.Assessment) bool { return a.Verdicts[0].Code == "context_window" }
-	if slices.ContainsFunc(targets, tooSmall) {
-		allowed := terms.Only
-		terms.Only = []string{}
-		for _, target := range targets {
-			if !tooSmall(target) && (allowed == nil || slices.Contains(allowed, target.Target)) {
-				terms.Only = append(terms.Only, target.Target)
-			}
-		}
-	}
-	return terms
 }
 
 // queue stores the request as the caller sent it, uncapped and untrimmed, and answers 202.
 // It does not serve when only the caller's own key, which is never stored, could run the job.
-func (c *call) queue(deadline time.Duration) (served bool, problem *wire.Problem) {
-	if !c.wantsJob {
+func (o *jobOffer) queue(reply *reply, confined admission.Request) (served bool, problem *wire.Problem) {
+	terms, runnable := o.storedTerms(confined)
+	if !runnable {
 		return false, nil
 	}
-	terms := c.jobTerms()
-	if c.Router.Home(terms) == "" {
-		return false, nil
-	}
-	ctx, cancel := context.WithTimeout(c.original.Context(), jobStoreTime)
+	ctx, cancel := context.WithTimeout(o.original.Context(), jobStoreTime)
 	defer cancel()
-	return true, c.accept(c.Jobs.Submit(ctx, jobs.Submission{
-		Terms: jobs.Terms{
-			Route: c.Name, Tenant: c.record.Tenant, Class: terms.Class, Model: terms.Model, Path: wire.Prefix + c.request.API.Path,
-			Priority: c.rules.Admission.Priority, Requirements: terms.Requirements, SameRegion: terms.SameRegion, OptedIn: c.optedIn,
-			NoFailover: terms.NoFailover, Only: terms.Only,
-		},
-		Owner: c.jobOwner(), IdempotencyKey: c.idempotencyKey(), Fingerprint: c.fingerprint(),
-		Host: c.original.Host, Query: c.query(c.original), Header: forwardedOf(c.original.Header, nil),
-		Body: bytes.Clone(c.payload.request.Unstreamed()), Deadline: time.Now().Add(deadline),
-	}, jobs.Limits(c.Config.Jobs)))
+	job, err := o.Jobs.Submit(ctx, jobs.Submission{
+		Terms: terms, Owner: o.jobOwner(), IdempotencyKey: o.key, Fingerprint: o.fingerprint(),
+		Host: o.original.Host, Query: forwardedQuery(o.original), Header: forwardedOf(o.original.Header, nil),
+		Body: bytes.Clone(o.payload.request.Unstreamed()), Deadline: time.Now().Add(o.deadline),
+	}, jobs.Limits(o.Config.Jobs))
+	return true, o.accept(reply, job, err)
 }
 
-func (c *call) accept(job jobs.View, err error) *wire.Problem {
-	if err != nil {
-		c.record.Degraded = nil
-		return c.jobProblem(err)
+func (o *jobOffer) accept(reply *reply, job jobs.View, err error) *wire.Problem {
+	body, problem := o.jobBody(job, err)
+	if problem != nil {
+		reply.degraded = nil
+		return problem
 	}
-	c.record.Degraded, c.record.Outcome = []string{string(degrade.Async)}, telemetry.Queued
-	header := c.writer.Header()
-	c.sign(header)
-	header.Set("Location", jobsPath+job.ID)
-	header.Set("Preference-Applied", "respond-async")
-	return c.writeJob(http.StatusAccepted, job)
-}
-
-// serveJob reads or cancels a job for its owner.
-func (c *call) serveJob(id string) *wire.Problem {
-	act := c.Jobs.Get
-	if method := c.original.Method; method == http.MethodDelete {
-		act = c.Jobs.Cancel
-	} else if method != http.MethodGet {
-		return c.wrongMethod(http.MethodGet, http.MethodDelete)
-	}
-	ctx, cancel := context.WithTimeout(c.original.Context(), jobStoreTime)
-	defer cancel()
-	job, err := act(ctx, c.jobOwner(), id)
-	if err != nil {
-		return c.jobProblem(err)
-	}
-	return c.writeJob(http.StatusOK, job)
-}
-
-func (c *call) writeJob(status int, job jobs.View) *wire.Problem {
-	body, err := json.Marshal(job)
-	if err != nil {
-		return c.storeProblem(err)
-	}
-	c.writer.Header().Set("Cache-Control", "no-store")
-	c.writeJSON(status, body)
+	header := http.Header{"Location": {jobsPath + job.ID}, "Preference-Applied": {"respond-async"}, "Cache-Control": {"no-store"}}
+	reply.serve(degrade.Async, telemetry.Queued, http.StatusAccepted, header, body)
 	return nil
 }
 
-func (c *call) jobProblem(err error) *wire.Problem {
+// serveJob reads or cancels a job for its owner.
+func serveJob(in *input, reply *reply, id string) *wire.Problem {
+	act := in.Jobs.Get
+	if in.original.Method == http.MethodDelete {
+		act = in.Jobs.Cancel
+	}
+	ctx, cancel := context.WithTimeout(in.original.Context(), jobStoreTime)
+	defer cancel()
+	body, problem := in.jobBody(act(ctx, in.jobOwner(), id))
+	if problem == nil {
+		reply.send(http.StatusOK, http.Header{"Cache-Control": {"no-store"}}, body)
+	}
+	return problem
+}
+
+func (in *input) jobOwner() string {
+	return in.caller.jobOwner(in.original.Header, in.Config.ClientKeyHeader)
+}
+
+// jobBody takes the store's answer.
+func (in *input) jobBody(job jobs.View, err error) (body []byte, _ *wire.Problem) {
+	if err == nil {
+		body, err = json.Marshal(job)
+	}
+	if err != nil {
+		return nil, in.jobProblem(err)
+	}
+	return body, nil
+}
+
+func (in *input) jobProblem(err error) *wire.Problem {
 	switch {
 	case errors.Is(err, jobs.ErrNotFound):
 		return wire.NewProblem(http.StatusNotFound, "job_not_found", "There is no such job for this caller. Its result may have expired.")
@@ -190,5 +168,5 @@ func (c *call) jobProblem(err error) *wire.Problem {
 		problem.RetryAfter = fullPause
 		return problem
 	}
-	return c.storeProblem(err)
+	return in.storeProblem(in.id, err)
 }

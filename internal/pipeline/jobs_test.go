@@ -244,3 +244,16 @@ func TestAnInstanceLeavesAFleetsJobThatItMayNotRun(t *testing.T) {
 	p.reload("llm_proxy", newer...)
 	p.awaitJob(unknown, "completed")
 }
+
+func TestATimeoutAtALesserStepStillGivesTheJob(t *testing.T) {
+	for _, body := range []string{streamBody, plainBody} {
+		t.Run(body, func(t *testing.T) {
+			a, b := newTarget(t, answers(500, "")), newTarget(t, streamsThenHangs(""))
+			p := startProxy(t, a.block("a"), b.block("b", "model small"), classBlock("default", "timeout 1s", ladder("model m small", "async 24h")))
+			job := p.post(chatPath, body, async...).queued()
+			wantRequests(t, b, 1)
+			a.set(answersInKind("a"))
+			p.awaitJob(job, "completed").holds("response.body.choices.0.message.content", "a")
+		})
+	}
+}

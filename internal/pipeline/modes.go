@@ -58,21 +58,20 @@ type mode struct {
 	announced atomic.Bool
 }
 
-func (c *call) mode() *mode {
-	terms := &c.terms
+func (g *Gateway) modeOf(terms *terms) *mode {
 	// A request that is bound to one target says little about its class.
-	if c.rules.Ladder.Empty() || c.record.Model == "" || terms.Only != nil || terms.Untimed {
+	if terms.rules.Ladder.Empty() || terms.pattern == "" || terms.Only != nil || terms.Untimed {
 		return nil
 	}
-	key := scope{terms.Class, c.record.Model, terms.API, 0, terms.SameRegion, terms.NoFailover}
+	key := scope{terms.Class, terms.pattern, terms.API, 0, terms.SameRegion, terms.NoFailover}
 	for _, requirement := range terms.Requirements {
 		for _, value := range requirement.Values {
 			key.requirements += maphash.Comparable(hashSeed, [2]string{requirement.Key, value})
 		}
 	}
-	found, known := c.Modes[terms.Class].Load(key)
+	found, known := g.Modes[terms.Class].Load(key)
 	if !known {
-		found, _ = c.Modes[terms.Class].LoadOrStore(key, &mode{scope: key})
+		found, _ = g.Modes[terms.Class].LoadOrStore(key, &mode{scope: key})
 	}
 	return found.(*mode)
 }

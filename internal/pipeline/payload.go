@@ -32,6 +32,7 @@ func (p *payload) borrow(capField string) *wire.Request {
 	return request
 }
 
+// lease is one borrower's hold on the body.
 type lease payload
 
 func (l *lease) Close() error {
@@ -43,8 +44,11 @@ func (l *lease) Close() error {
 	return nil
 }
 
-// drop says that no further attempt will need the body. Later calls do nothing.
+// drop says that no further attempt will need the body. Later calls do nothing, as with no payload.
 func (p *payload) drop() {
+	if p == nil {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.request, p.trimmed = nil, nil

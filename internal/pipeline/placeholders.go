@@ -6,6 +6,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 const (
@@ -16,8 +17,8 @@ const (
 
 // placeholder gives the request its {llm.*} values, and the winner's {http.reverse_proxy.*}.
 func (c *call) placeholder(key string) (any, bool) {
-	if strings.HasPrefix(key, proxyPrefix) && c.winner != nil {
-		return c.winner.replacer.Get(key)
+	if strings.HasPrefix(key, proxyPrefix) && c.contest.winner != nil {
+		return c.contest.winner.replacer.Get(key)
 	}
 	name, ours := strings.CutPrefix(key, "llm.")
 	if !ours {
@@ -25,15 +26,15 @@ func (c *call) placeholder(key string) (any, bool) {
 	}
 	switch name {
 	case "request_id":
-		return c.record.ID, true
+		return c.id, true
 	case "tenant":
-		return c.record.Tenant, true
+		return c.caller.name(), true
 	case "class":
-		return c.record.Class, true
+		return c.terms.Class, true
 	case "attempts":
-		return c.sent.Load(), true
+		return c.reply.sent.Load(), true
 	case "degraded":
-		return strings.Join(c.record.Degraded, ", "), true
+		return strings.Join(c.reply.degraded, ", "), true
 	case "outcome":
 		return string(c.record.Outcome), true
 	case "ttft_ms":
@@ -43,24 +44,24 @@ func (c *call) placeholder(key string) (any, bool) {
 	case "target", "region":
 		return place(name, c.Clients[c.record.Target]), true
 	}
-	return c.bodyPlaceholder(name), true
+	return bodyPlaceholder(c.request, name), true
 }
 
-func (c *call) bodyPlaceholder(name string) any {
-	if c.request == nil {
+func bodyPlaceholder(request *wire.Request, name string) any {
+	if request == nil {
 		return ""
 	}
 	switch name {
 	case "model":
-		return c.request.Model
+		return request.Model
 	case "api":
-		return c.request.API.Name
+		return request.API.Name
 	case "stream":
-		return c.request.Stream
+		return request.Stream
 	case "tools":
-		return c.request.Tools
+		return request.Tools
 	case "prompt_tokens":
-		return c.request.PromptTokens
+		return request.PromptTokens
 	}
 	return ""
 }
@@ -81,13 +82,13 @@ func (a *attempt) newReplacer() *caddy.Replacer {
 	replacer.Map(func(key string) (any, bool) {
 		switch {
 		case key == placeholderUUID:
-			return a.call.record.ID, true
+			return a.contest.id, true
 		case key == "llm.target", key == "llm.region":
 			return place(strings.TrimPrefix(key, "llm."), a.client), true
 		case strings.HasPrefix(key, proxyPrefix), strings.HasPrefix(key, "http.vars."), strings.HasPrefix(key, "http.response.header."):
 			return nil, false
 		}
-		return a.call.replacer.Get(key)
+		return a.contest.replacer.Get(key)
 	})
 	return replacer
 }

@@ -5,54 +5,47 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"go.uber.org/zap"
-
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
-// end completes the record and hands it on. It also runs when the response is aborted.
-func (c *call) end() {
-	c.payload.drop()
-	r := &c.record
-	if c.request == nil && r.Status < http.StatusBadRequest || r.Job && len(c.attempts) == 0 {
-		return // it asked for a list of models or about a job, or a job found no room
-	}
-	r.Total = c.since(time.Now())
-	if r.API = "other"; c.request != nil {
+// complete fills in the record of a request that is over.
+func complete(r *telemetry.Request, c *contest) {
+	r.Tenant, r.Class, r.Model = c.caller.name(), c.terms.Class, c.terms.pattern
+	r.Status, r.Code, r.Degraded = c.reply.status, c.reply.code, c.reply.degraded
+	r.API, r.Total = "other", since(r.Received, time.Now())
+	if c.request != nil {
 		r.API, r.Stream = cmp.Or(c.request.API.Name, r.API), c.request.Stream
 	}
 	r.Attempts = make([]telemetry.Attempt, len(c.attempts))
 	var longestGap time.Duration
 	for i, a := range c.attempts {
-		if r.Attempts[i] = a.describe(); a.won {
+		r.Attempts[i] = a.describe(r.Received)
+		if a.won {
 			r.Target, r.FirstToken = a.client.Name, cmp.Or(r.FirstToken, r.Attempts[i].FirstToken)
 			longestGap = max(longestGap, a.outcome.LongestGap)
 		}
 	}
-	r.Outcome = cmp.Or(r.Outcome, c.outcome())
-	c.judge(longestGap)
-	// The copy keeps a stored record from holding the whole call in memory.
-	record := *r
-	c.original.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields).Set(zap.Object("llm", &record))
-	c.OnRequest(&record)
+	r.Outcome = cmp.Or(c.reply.outcome, c.outcome())
+	if r.Class != "" && !r.Job && !c.terms.Untimed && r.Outcome != telemetry.Refused {
+		judge(r, c.terms.rules, longestGap)
+	}
 }
 
 // since is 0 for what never happened, and for nothing else.
-func (c *call) since(at time.Time) telemetry.Millis {
+func since(received, at time.Time) telemetry.Millis {
 	if at.IsZero() {
 		return 0
 	}
-	return telemetry.InMillis(max(at.Sub(c.record.Received), time.Microsecond))
+	return telemetry.InMillis(max(at.Sub(received), time.Microsecond))
 }
 
-func (a *attempt) describe() telemetry.Attempt {
-	c := a.call
+func (a *attempt) describe(received time.Time) telemetry.Attempt {
 	described := telemetry.Attempt{
 		Target: a.client.Name, Provider: a.client.Provider, Model: a.ticket.Pattern(), Kind: a.kind,
-		Started: c.since(a.startedAt), Connected: c.since(a.trace.Connected), FirstToken: c.since(a.answeredAt), Ended: c.since(a.endedAt),
+		Started: since(received, a.startedAt), Connected: since(received, a.trace.Connected), FirstToken: since(received, a.answeredAt), Ended: since(received, a.endedAt),
 		Reused: a.trace.Reused, Result: a.outcome.Result, Status: a.trace.Status, Relayed: a.won && a.answer != nil,
 	}
 	if a.failure != nil && !a.failure.Cancelled {
@@ -62,14 +55,14 @@ func (a *attempt) describe() telemetry.Attempt {
 		described.InputTokens, described.OutputTokens = a.answer.Usage.Input, a.answer.Usage.Output
 	}
 	// A target that took the request and did not refuse it has probably read the prompt.
-	if described.InputTokens == 0 && !c.request.API.Auxiliary && (a.trace.Status == http.StatusOK || described.Connected > 0 && a.outcome.Result == admission.Cancelled) {
-		described.InputTokens = c.terms.PromptTokens
+	if described.InputTokens == 0 && !a.contest.request.API.Auxiliary && (a.trace.Status == http.StatusOK || described.Connected > 0 && a.outcome.Result == admission.Cancelled) {
+		described.InputTokens = a.promptTokens
 	}
 	return described
 }
 
-func (c *call) outcome() telemetry.Outcome {
-	status, w := c.record.Status, c.winner
+func (c *contest) outcome() telemetry.Outcome {
+	status, w := c.reply.status, c.winner
 	switch {
 	case w != nil && w.outcome.Result == admission.Completed, w != nil && !w.selected && status > 0 && status < http.StatusBadRequest:
 		return telemetry.Answered
@@ -79,14 +72,14 @@ func (c *call) outcome() telemetry.Outcome {
 		return telemetry.Cut
 	case status == 0, status == http.StatusTooManyRequests, status >= http.StatusInternalServerError:
 		return telemetry.Failed
-	case w == nil && c.mostTelling() != nil && !c.mostTelling().blamesRequest():
+	case w == nil && c.attempts.mostTelling() != nil && !c.attempts.mostTelling().blamesRequest():
 		return telemetry.Failed // a provider's 402, 403 or 404
 	}
 	return telemetry.Refused
 }
 
 // hungUp tells a client that left from a target that broke off.
-func (c *call) hungUp() bool {
+func (c *contest) hungUp() bool {
 	if w := c.winner; w != nil && w.failure != nil && !w.failure.Cancelled {
 		return false
 	}
@@ -94,24 +87,19 @@ func (c *call) hungUp() bool {
 }
 
 // judge holds the request against its class's real objectives, and a degraded one against the looser ones too.
-func (c *call) judge(longestGap time.Duration) {
-	r := &c.record
-	if r.Class == "" || r.Job || c.terms.Untimed || r.Outcome == telemetry.Refused {
-		return
-	}
-	for _, objective := range c.rules.Admission.Objectives {
-		c.judgeAgainst(objective, false, longestGap)
+func judge(r *telemetry.Request, rules config.ClassRules, longestGap time.Duration) {
+	network := telemetry.InMillis(rules.Admission.ClientNetwork)
+	for _, objective := range rules.Admission.Objectives {
+		judgeAgainst(r, objective, false, network, longestGap)
 		if len(r.Degraded) > 0 {
-			c.judgeAgainst(loosened(objective, c.rules.Ladder), true, longestGap)
+			judgeAgainst(r, loosened(objective, rules.Ladder), true, network, longestGap)
 		}
 	}
 }
 
-func (c *call) judgeAgainst(objective admission.Objective, degraded bool, longestGap time.Duration) {
-	r := &c.record
+func judgeAgainst(r *telemetry.Request, objective admission.Objective, degraded bool, network telemetry.Millis, longestGap time.Duration) {
 	// The proxy's own answer is the degraded service that was chosen, and never the normal one.
 	served := r.Outcome == telemetry.Answered || degraded && (r.Outcome == telemetry.Replied || r.Outcome == telemetry.Queued)
-	network := telemetry.InMillis(c.rules.Admission.ClientNetwork)
 	took := r.Total + network
 	switch {
 	case objective.Metric != admission.Total && !r.Stream:

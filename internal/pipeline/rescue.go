@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
@@ -11,20 +10,14 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// rescue is the state of an answer that broke after its first token.
-type rescue struct {
-	// broken is the latest attempt whose part of an answer the client has, and that another may continue.
-	broken *attempt
-}
-
 // reopen lets the race go on if its winner broke off and the class has a way to mend that.
-func (c *call) reopen(ctx context.Context, race *admission.Race, last admission.Step) bool {
+func (c *contest) reopen(ctx context.Context, race *admission.Race, last admission.Step) bool {
 	var only []string
 	switch w := c.winner; {
 	case w == nil:
 		// If there was one, its answer was held back and the client has seen nothing.
 	case w.answer != nil && w.answer.Withheld != nil && w.panicked == nil:
-		c.broken, c.winner, only = w, nil, c.targetsThat(func(client *upstream.Client) bool { return client.Resume != "" })
+		c.broken, c.winner, only = w, nil, c.targetsThat(nil, func(client *upstream.Client) bool { return client.Resume != "" })
 	default:
 		return false
 	}
@@ -36,27 +29,27 @@ func (c *call) reopen(ctx context.Context, race *admission.Race, last admission.
 }
 
 // transcript is what an attempt continues, or records for a later one. It is nil when none will.
-func (c *call) transcript(request *wire.Request) *wire.Transcript {
+func (c *contest) transcript(request *wire.Request) *wire.Transcript {
 	switch {
 	case c.broken != nil:
 		return c.broken.answer.Transcript
-	case c.rules.Midstream == config.MidstreamResume:
+	case c.terms.rules.Midstream == config.MidstreamResume:
 		return wire.NewTranscript(request)
 	}
 	return nil
 }
 
 // holdLimit is how much of a stream is kept back until it is whole, or 0.
-func (c *call) holdLimit() int64 {
-	if c.rules.Midstream == config.MidstreamHold && c.request.Stream && !c.request.API.Auxiliary {
-		return c.rules.HoldLimit
+func (c *contest) holdLimit() int64 {
+	if c.terms.rules.Midstream == config.MidstreamHold && c.request.Stream && !c.request.API.Auxiliary {
+		return c.terms.rules.HoldLimit
 	}
 	return 0
 }
 
 // admitBreak ends an answer that nobody continued with its original error.
-func (c *call) admitBreak() {
+func (c *contest) admitBreak() {
 	// A client that has left needs no answer.
-	_, _ = c.writer.Write(c.broken.answer.Withheld)
-	_ = http.NewResponseController(c.writer).Flush()
+	_, _ = c.reply.Write(c.broken.answer.Withheld)
+	_ = c.reply.flush()
 }

@@ -14,38 +14,62 @@ const (
 	responsesPath = wire.Prefix + "/responses/"
 )
 
-// route reads a request that is meant for a target, and answers any other itself.
-func (c *call) route() *wire.Problem {
-	r := c.original
+type routeKind uint8
+
+const (
+	toTarget routeKind = iota
+	toModels
+	toJob
+)
+
+// route is what a request asks for.
+type route struct {
+	kind routeKind
+	// methods lists those that the path takes. Nil means that the method has been checked.
+	methods []string
+	// A request for a target has a body in api, or is the call stored, on a response that a target keeps.
+	api    *wire.API
+	stored *wire.Request
+	// name is a model's or a job's. It is empty for the list of models.
+	name string
+}
+
+var (
+	onlyPost    = []string{http.MethodPost}
+	onlyGet     = []string{http.MethodGet}
+	getOrDelete = []string{http.MethodGet, http.MethodDelete}
+)
+
+func (r route) allows(method string) bool {
+	return r.methods == nil || slices.Contains(r.methods, method) || r.kind == toModels && method == http.MethodHead
+}
+
+func (p *Proxy) route(r *http.Request) (route, *wire.Problem) {
 	path := r.URL.Path
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") || r.Method == http.MethodConnect {
-		return wire.NewProblem(http.StatusUpgradeRequired, "websocket_unsupported", "WebSockets are not proxied. Send the request over HTTP.")
+		return route{}, wire.NewProblem(http.StatusUpgradeRequired, "websocket_unsupported", "WebSockets are not proxied. Send the request over HTTP.")
 	}
 	// A model's name may hold a slash, and is never sent on.
 	asksForModels := path == wire.ModelsPath || strings.HasPrefix(path, wire.ModelsPath+"/")
 	if strings.Contains(path, "..") || !asksForModels && strings.Contains(strings.ToLower(r.URL.RawPath), "%2f") {
-		return wire.NewProblem(http.StatusBadRequest, "invalid_path", `The path must not hold ".." or an encoded slash.`)
+		return route{}, wire.NewProblem(http.StatusBadRequest, "invalid_path", `The path must not hold ".." or an encoded slash.`)
 	}
 	if asksForModels {
-		return c.serveModels()
+		return route{kind: toModels, methods: onlyGet, name: strings.TrimPrefix(path[len(wire.ModelsPath):], "/")}, nil
 	}
 	path = strings.TrimSuffix(path, "/")
-	if api := c.apiAt(path); api != nil {
-		if r.Method != http.MethodPost {
-			return c.wrongMethod(http.MethodPost)
-		}
-		return c.read(api)
+	if api := p.apiAt(path); api != nil {
+		return route{methods: onlyPost, api: api}, nil
 	}
 	if id, found := strings.CutPrefix(path, jobsPath); found {
-		return c.serveJob(id)
+		return route{kind: toJob, methods: getOrDelete, name: id}, nil
 	}
 	if request, problem := wire.ResponseCall(r.Method, path, r.URL.Query()); request != nil || problem != nil {
-		c.request, c.payload.request = request, request
-		return problem
+		return route{stored: request}, problem
 	}
 	// Any other path would reach a provider with our key.
-	served := slices.Concat(wire.Paths(), []string{responsesPath + "ID", jobsPath + "ID", wire.ModelsPath}, slices.Sorted(maps.Keys(c.Pass)))
-	return wire.NewProblem(http.StatusNotFound, "unknown_route", "This path is not served. The routes are %s.", strings.Join(served, ", "))
+	served := slices.Concat(wire.Paths(), []string{responsesPath + "ID", jobsPath + "ID", wire.ModelsPath}, slices.Sorted(maps.Keys(p.Pass)))
+	return route{}, wire.NewProblem(http.StatusNotFound, "unknown_route", "This path is not served. The routes are %s.", strings.Join(served, ", "))
 }
 
 func (p *Proxy) apiAt(path string) *wire.API {
@@ -55,17 +79,8 @@ func (p *Proxy) apiAt(path string) *wire.API {
 	return p.Pass[path]
 }
 
-func (c *call) wrongMethod(allowed ...string) *wire.Problem {
-	c.writer.Header().Set("Allow", strings.Join(allowed, ", "))
-	return wire.NewProblem(http.StatusMethodNotAllowed, "method_not_allowed", "Use %s on this path.", strings.Join(allowed, " or "))
-}
-
-// callersAPI picks the shape of an error, also for a request that matches no route.
-func (c *call) callersAPI() *wire.API {
-	if c.request != nil {
-		return c.request.API
-	}
-	r := c.original
+// apiOfErrors picks the shape of an error for a request that has not been read, and may match no route.
+func apiOfErrors(r *http.Request) *wire.API {
 	if api := wire.Lookup(r.URL.Path); api != nil {
 		return api
 	}
@@ -73,42 +88,4 @@ func (c *call) callersAPI() *wire.API {
 		return wire.Messages
 	}
 	return wire.Chat
-}
-
-// serveModels answers from the configuration. A pattern is no name that a client could send, so it is not listed.
-func (c *call) serveModels() *wire.Problem {
-	r := c.original
-	if r.Method != http.MethodGet && r.Method != http.MethodHead {
-		return c.wrongMethod(http.MethodGet)
-	}
-	name := strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, wire.ModelsPath), "/")
-	if name == "" {
-		names := slices.DeleteFunc(c.visibleModels(), func(model string) bool { return strings.HasSuffix(model, "*") })
-		c.writeJSON(http.StatusOK, wire.ModelListBody(names))
-		return nil
-	}
-	if _, served := c.Router.Pattern(name); !served || !c.mayUse(name) {
-		return c.unknownModel(name)
-	}
-	c.writeJSON(http.StatusOK, wire.ModelBody(name))
-	return nil
-}
-
-// visibleModels lists the names and patterns that are served and that the caller may use.
-func (c *call) visibleModels() []string {
-	models := slices.Clone(c.Config.Models)
-	if c.tenant != nil {
-		models = append(models, c.tenant.Models...)
-	}
-	slices.Sort(models)
-	return slices.DeleteFunc(slices.Compact(models), func(model string) bool {
-		_, served := c.Router.Pattern(model)
-		return !served || !c.mayUse(model)
-	})
-}
-
-func (c *call) mayUse(model string) bool { return c.tenant == nil || c.tenant.AllowsModel(model) }
-
-func (c *call) unknownModel(name string) *wire.Problem {
-	return wire.NewProblem(http.StatusNotFound, "model_not_found", "The model %.256q is not served here. The models are: %s.", name, strings.Join(c.visibleModels(), ", "))
 }

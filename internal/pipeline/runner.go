@@ -13,8 +13,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/admission"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -35,49 +33,22 @@ func (g *Gateway) proxyFor(job jobs.Terms) *Proxy {
 	return nil
 }
 
-// classOf is the job's class, or the default one if that is gone.
-func (g *Gateway) classOf(job jobs.Terms) string {
-	if _, exists := g.Config.Classes[job.Class]; !exists {
-		return config.DefaultClass
-	}
-	return job.Class
-}
-
-// restrict adds what a job was accepted under to what its class and handler demand today.
-// Rules with matchers are not run again: what they read of the request is not stored.
-func (p *Proxy) restrict(terms *admission.Request, job jobs.Terms) {
-	terms.Background, terms.NoFailover, terms.Only = true, job.NoFailover, job.Only
-	terms.SameRegion = job.SameRegion || staysInRegion(p.Config.Classes[terms.Class].CrossRegion, job.OptedIn)
-	terms.Requirements = append(terms.Requirements, job.Requirements...)
-	for _, rule := range p.Require {
-		if len(rule.Match) == 0 {
-			terms.Requirements = append(terms.Requirements, rule.Requirement)
-		}
-	}
-}
-
 // HasRoom implements jobs.Runner.
 func (g *Gateway) HasRoom(job jobs.Terms) bool {
 	p := g.proxyFor(job)
 	if p == nil {
 		return false
 	}
-	terms := admission.Request{Class: g.classOf(job), Model: job.Model}
-	api, tenant := p.apiAt(job.Path), g.Config.Tenants[job.Tenant]
+	_, terms, problem := p.jobTerms(job)
+	api := p.apiAt(job.Path)
 	if api != nil {
 		terms.API, terms.Untimed = api.Name, api.Auxiliary
 	}
-	p.restrict(&terms, job)
-	allowed := job.Tenant == ""
-	if tenant != nil {
-		terms.Requirements = append(terms.Requirements, tenant.Requirements...)
-		allowed = tenant.AllowsClass(terms.Class) && tenant.AllowsModel(terms.Model)
-	}
-	if api == nil || !allowed || g.Router.Home(terms) == "" {
+	if api == nil || problem != nil || g.Router.Home(terms.Request) == "" {
 		// The job is run to be told so, unless an instance with another configuration or region may yet take it.
 		return !g.Config.Store.Shared()
 	}
-	return g.Router.HasRoom(terms, time.Now())
+	return g.Router.HasRoom(terms.Request, time.Now())
 }
 
 // Run implements jobs.Runner. It takes the job through the pipeline of live requests, without the ladder.
@@ -102,9 +73,9 @@ func (g *Gateway) Run(ctx context.Context, job jobs.Submission) jobs.Result {
 	}
 	if problem != nil {
 		w.body.Reset()
-		c.writeProblem(problem)
+		c.reply.problem(problem)
 	}
-	return jobs.Result{Verdict: verdict, Status: c.record.Status, Body: w.body.Bytes(), RetryAfter: wire.RetryAfter(w.header, time.Now())}
+	return jobs.Result{Verdict: verdict, Status: c.reply.status, Body: w.body.Bytes(), RetryAfter: wire.RetryAfter(w.header, time.Now())}
 }
 
 func (c *call) runJob(job jobs.Terms) (jobs.Verdict, *wire.Problem) {
@@ -114,9 +85,14 @@ func (c *call) runJob(job jobs.Terms) (jobs.Verdict, *wire.Problem) {
 		}
 		return jobs.Done, problem
 	}
-	ctx, cancel := context.WithTimeout(c.original.Context(), c.rules.Timeout)
+	ctx, cancel := context.WithTimeout(c.original.Context(), c.terms.rules.Timeout)
 	defer cancel()
-	race := c.begin(c.terms)
+	return c.contest.runJob(ctx)
+}
+
+// runJob is the service of a job: one race, with no ladder and no last resort.
+func (c *contest) runJob(ctx context.Context) (jobs.Verdict, *wire.Problem) {
+	race := c.begin(c.terms.Request)
 	last := c.run(ctx, race)
 	race.Close(time.Now())
 	switch w := c.winner; {
@@ -127,9 +103,9 @@ func (c *call) runJob(job jobs.Terms) (jobs.Verdict, *wire.Problem) {
 	}
 	problem, _ := c.conclude(ctx, last) // only a winner gives an error
 	switch {
-	case c.requestIsAtFault(last):
+	case c.attempts.requestIsAtFault(last):
 		return jobs.Done, problem
-	case c.sent.Load() == 0:
+	case c.reply.sent.Load() == 0:
 		return jobs.NoRoom, nil
 	case !slices.ContainsFunc(c.attempts, (*attempt).mayHaveBeenRun):
 		return jobs.TurnedAway, problem
@@ -149,19 +125,20 @@ func (a *attempt) mayHaveBeenRun() bool {
 	return !a.trace.Connected.IsZero()
 }
 
-// admitJob holds a job against today's policy.
-func (c *call) admitJob(job jobs.Terms) *wire.Problem {
-	if job.Tenant != "" {
-		if problem := c.actAs(job.Tenant); problem != nil {
-			return problem
-		}
-	}
-	if problem := c.route(); problem != nil {
+// admitJob takes a job through the stages before the service.
+func (c *call) admitJob(job jobs.Terms) (problem *wire.Problem) {
+	if c.caller, c.terms, problem = c.jobTerms(job); problem != nil {
 		return problem
 	}
-	c.setClass(c.classOf(job))
-	c.restrict(&c.terms, job)
-	return c.applyTenant()
+	route, problem := c.route(c.original)
+	if problem != nil {
+		return problem
+	}
+	if problem := c.take(route); problem != nil {
+		return problem
+	}
+	c.terms.describe(c.request, c.caller, c.record.Received)
+	return c.terms.checkReroute(c.request, c.caller.tenant)
 }
 
 // resultWriter keeps a job's response.

@@ -36,63 +36,55 @@ func pinKey(state wire.State, tenant string) string {
 }
 
 // pin remembers which target issued some state.
-func (a *attempt) pin(issued []wire.State) {
-	c := a.call
+func (g *Gateway) pin(issued []wire.State, caller caller, target string) {
 	for _, state := range issued {
-		c.Pins.Put(store.Pin{Key: pinKey(state, c.record.Tenant), Owner: c.record.Tenant, Target: a.client.Name, Expires: time.Now().Add(c.Config.PinTTL)})
+		g.Pins.Put(store.Pin{Key: pinKey(state, caller.name()), Owner: caller.name(), Target: target, Expires: time.Now().Add(g.Config.PinTTL)})
 	}
 }
 
-// bindToState keeps a request that names provider-bound state within the group that holds it.
-func (c *call) bindToState() *wire.Problem {
-	if len(c.request.State) == 0 {
-		return nil
+// bindToState lists the targets that hold the state which a request names, the issuer first. It is nil if any will do.
+func (g *Gateway) bindToState(ctx context.Context, requestID string, caller caller, named []wire.State, request admission.Request) ([]string, *wire.Problem) {
+	if len(named) == 0 {
+		return nil, nil
 	}
-	holder, problem := c.findHolder()
+	search := holderSearch{g, caller.name(), named}
+	pins, err := search.lookUpPins(ctx)
+	if err != nil {
+		return nil, g.storeProblem(requestID, err)
+	}
+	holder, problem := search.findHolder(pins)
 	if problem != nil {
-		return problem
+		return nil, problem
 	}
 	if holder == "" {
 		// State that we never saw issued was most likely made where the request goes when all is well.
-		if holder = c.Router.Home(c.terms); holder == "" {
-			return nil // the race says why no target will do
-		}
+		holder = g.Router.Home(request)
 	}
-	group := c.Clients[holder].StateGroup
-	c.terms.Only = c.targetsThat(func(client *upstream.Client) bool {
-		return client.Name == holder || group != "" && client.StateGroup == group
-	})
-	if c.terms.Model == "" {
-		c.terms.Model = c.anyModelAt(holder)
+	if holder == "" {
+		return nil, nil // the race says why no target will do
 	}
-	return nil
+	group := g.Clients[holder].StateGroup
+	return slices.Insert(g.targetsThat(nil, func(client *upstream.Client) bool {
+		return client.Name != holder && group != "" && client.StateGroup == group
+	}), 0, holder), nil
 }
 
-// targetsThat narrows the targets to which the request is bound. The result is sorted, and never nil.
-func (c *call) targetsThat(qualify func(*upstream.Client) bool) []string {
-	names := []string{}
-	for name, client := range c.Clients {
-		if qualify(client) && (c.terms.Only == nil || slices.Contains(c.terms.Only, name)) {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
+// holderSearch finds who holds the state that one request names.
+type holderSearch struct {
+	*Gateway
+	tenant string
+	named  []wire.State
 }
 
 // findHolder returns the target that issued the state, or nothing if that is not known.
 // A response or conversation decides before what the messages hold, and later messages before earlier.
-func (c *call) findHolder() (string, *wire.Problem) {
-	pins, err := c.lookUpPins()
-	if err != nil {
-		return "", c.storeProblem(err)
-	}
+func (s holderSearch) findHolder(pins []store.Pin) (string, *wire.Problem) {
 	var byID, byContent string
-	for _, state := range c.request.State {
-		pin, pinned := c.pinOf(state, pins)
-		known := c.Clients[pin.Target] != nil
+	for _, state := range s.named {
+		pin, pinned := s.pinOf(state, pins)
+		known := s.Clients[pin.Target] != nil
 		switch {
-		case pinned && pin.Owner != c.record.Tenant, !known && state.Kind == wire.StateResponse:
+		case pinned && pin.Owner != s.tenant, !known && state.Kind == wire.StateResponse:
 			return "", wire.NewProblem(http.StatusNotFound, "state_not_found", "The response or conversation %q is not known here. It may have expired.", state.Key)
 		case known && decides(state):
 			byID = pin.Target
@@ -103,21 +95,21 @@ func (c *call) findHolder() (string, *wire.Problem) {
 	return cmp.Or(byID, byContent), nil
 }
 
-func (c *call) lookUpPins() ([]store.Pin, error) {
+func (s holderSearch) lookUpPins(ctx context.Context) ([]store.Pin, error) {
 	var keys []string
-	for _, state := range c.request.State {
-		keys = append(keys, pinKey(state, c.record.Tenant))
+	for _, state := range s.named {
+		keys = append(keys, pinKey(state, s.tenant))
 	}
-	ctx, cancel := context.WithTimeout(c.original.Context(), pinLookupTime)
+	ctx, cancel := context.WithTimeout(ctx, pinLookupTime)
 	defer cancel()
-	pins, err := c.Pins.Get(ctx, keys)
-	if latest, ok := c.latestIssued(); ok && err == nil && c.Config.Store.Shared() {
-		if _, pinned := c.pinOf(latest, pins); !pinned {
+	pins, err := s.Pins.Get(ctx, keys)
+	if latest, ok := s.latestIssued(); ok && err == nil && s.Config.Store.Shared() {
+		if _, pinned := s.pinOf(latest, pins); !pinned {
 			time.Sleep(pinWriteTime)
-			pins, err = c.Pins.Get(ctx, keys)
+			pins, err = s.Pins.Get(ctx, keys)
 		}
 	}
-	if err != nil && !c.holderIsAmong(pins) {
+	if err != nil && !s.holderIsAmong(pins) {
 		return nil, err
 	}
 	return pins, nil
@@ -128,8 +120,8 @@ func decides(state wire.State) bool {
 	return state.Kind == wire.StateResponse || state.Kind == wire.StateConversation
 }
 
-func (c *call) pinOf(state wire.State, pins []store.Pin) (store.Pin, bool) {
-	key := pinKey(state, c.record.Tenant)
+func (s holderSearch) pinOf(state wire.State, pins []store.Pin) (store.Pin, bool) {
+	key := pinKey(state, s.tenant)
 	if at := slices.IndexFunc(pins, func(p store.Pin) bool { return p.Key == key }); at >= 0 {
 		return pins[at], true
 	}
@@ -137,8 +129,8 @@ func (c *call) pinOf(state wire.State, pins []store.Pin) (store.Pin, bool) {
 }
 
 // latestIssued is the state that the turn before most likely brought.
-func (c *call) latestIssued() (latest wire.State, found bool) {
-	for _, state := range c.request.State {
+func (s holderSearch) latestIssued() (latest wire.State, found bool) {
+	for _, state := range s.named {
 		switch state.Kind {
 		case wire.StateResponse:
 			return state, true
@@ -150,24 +142,24 @@ func (c *call) latestIssued() (latest wire.State, found bool) {
 }
 
 // holderIsAmong reports whether these pins settle where the request goes, whatever others there may be.
-func (c *call) holderIsAmong(pins []store.Pin) bool {
-	return slices.ContainsFunc(c.request.State, decides) && !slices.ContainsFunc(c.request.State, func(state wire.State) bool {
-		_, pinned := c.pinOf(state, pins)
+func (s holderSearch) holderIsAmong(pins []store.Pin) bool {
+	return slices.ContainsFunc(s.named, decides) && !slices.ContainsFunc(s.named, func(state wire.State) bool {
+		_, pinned := s.pinOf(state, pins)
 		return decides(state) && !pinned
 	})
 }
 
 // anyModelAt stands in for the model of a call that names only a response, since admission counts by model.
-func (c *call) anyModelAt(name string) string {
-	targets := c.Config.Policy.Targets
+func (g *Gateway) anyModelAt(name, api string) string {
+	targets := g.Config.Policy.Targets
 	models := targets[slices.IndexFunc(targets, func(t admission.Target) bool { return t.Name == name })].Models
-	return models[max(0, slices.IndexFunc(models, func(m admission.Model) bool { return slices.Contains(m.APIs, c.terms.API) }))].Pattern
+	return models[max(0, slices.IndexFunc(models, func(m admission.Model) bool { return slices.Contains(m.APIs, api) }))].Pattern
 }
 
 // storeProblem keeps the cause for the log: it names a path or an address.
-func (c *call) storeProblem(err error) *wire.Problem {
-	c.storeWarnings.Do(func() {
-		c.Log.Error("the store failed a request", zap.String("request_id", c.record.ID), zap.Error(err))
+func (g *Gateway) storeProblem(requestID string, err error) *wire.Problem {
+	storeWarnings.Do(func() {
+		g.Log.Error("the store failed a request", zap.String("request_id", requestID), zap.Error(err))
 	})
 	return wire.NewProblem(http.StatusServiceUnavailable, "store_unavailable", "This request needs the proxy's store, which cannot be read or written just now.")
 }

@@ -7,8 +7,6 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
@@ -50,32 +48,38 @@ func RoundTrip(r *http.Request, extra []string) (*http.Response, error) {
 	if a == nil {
 		return nil, errNoAttempt
 	}
-	c := a.call
+	response, err := a.send(r, extra)
+	if err != nil {
+		return nil, err
+	}
+	c := a.contest
+	if c.terms.rules.Midstream != config.MidstreamResume {
+		c.payload.drop()
+	}
+	c.reply.signFrom(a.client, response.Header)
+	return response, nil
+}
+
+func (a *attempt) send(r *http.Request, extra []string) (*http.Response, error) {
+	c := a.contest
 	request := c.payload.borrow(a.client.CapField)
 	if request == nil {
 		return nil, context.Canceled // another attempt has won
 	}
-	c.sent.Add(1)
+	c.reply.sent.Add(1)
+	a.promptTokens = request.PromptTokens
 	a.answer, a.failure = observe.Send(r.Context(), a.client, a.ticket, upstream.Call{
-		Request: request, CallerAPI: c.request.API, Header: forwardedOf(r.Header, extra), Query: c.query(r), CallerKey: c.ownKey,
-		StallTimeout: c.rules.StallTimeout, Hold: c.holdLimit(), Transcript: c.transcript(request),
-		BodyLease: (*lease)(&c.payload), Memory: a.memory, Trace: &a.trace,
+		Request: request, CallerAPI: c.request.API, Header: forwardedOf(r.Header, extra), Query: forwardedQuery(r), CallerKey: c.caller.ownKey,
+		StallTimeout: c.terms.rules.StallTimeout, Hold: c.holdLimit(), Transcript: c.transcript(request),
+		BodyLease: (*lease)(c.payload), Memory: a.memory, Trace: &a.trace,
 	})
-	response, err := a.contend()
-	if err != nil {
-		return nil, err
-	}
-	if c.rules.Midstream != config.MidstreamResume {
-		c.payload.drop()
-	}
-	a.sign(response.Header)
-	return response, nil
+	return a.contend()
 }
 
 // contend returns the attempt's response if the client is to get it.
 // reverse_proxy counts no failure for context.Canceled, which a loser returns.
 func (a *attempt) contend() (*http.Response, error) {
-	c, f := a.call, a.failure
+	c, f := a.contest, a.failure
 	if f != nil && a.isCallersFault() {
 		f.Cause = wire.Rejected
 	}
@@ -100,18 +104,20 @@ func (a *attempt) contend() (*http.Response, error) {
 		return nil, context.Canceled
 	case f.Cause == wire.Rejected && c.undecided.Load() == 1 && c.broken == nil && !a.lesser:
 		// Every target would refuse it. But one target's quirk must not end an attempt that is still running.
-		if a.won = a.ticket.Claim(time.Now()); !a.won {
+		a.won = a.ticket.Claim(time.Now())
+		if !a.won {
 			return nil, context.Canceled
 		}
-		status, header, body := a.providerError()
-		return &http.Response{StatusCode: status, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: header, ContentLength: int64(len(body)), Body: io.NopCloser(bytes.NewReader(body))}, nil
+		e := a.providerError()
+		c.reply.code = e.code
+		return &http.Response{StatusCode: e.status, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: e.header, ContentLength: int64(len(e.body)), Body: io.NopCloser(bytes.NewReader(e.body))}, nil
 	}
 	return nil, f
 }
 
 // isCallersFault reports a failure that would count against another target, but here lies with the caller.
 func (a *attempt) isCallersFault() bool {
-	f, request := a.failure, a.call.request
+	f, request := a.failure, a.contest.request
 	if f.CallersOwn && f.Cause != wire.RateLimited {
 		return true
 	}
@@ -129,26 +135,10 @@ func forwardedOf(all http.Header, extra []string) http.Header {
 	return header
 }
 
-// query is the part of the client's query that goes on to a target.
-func (c *call) query(r *http.Request) string {
+// forwardedQuery is the part of the client's query that goes on to a target.
+func forwardedQuery(r *http.Request) string {
 	if r.URL.RawQuery != "" && r.URL.Query().Get("beta") == "true" {
 		return "beta=true" // Anthropic's SDKs mark beta calls so
 	}
 	return ""
-}
-
-// sign says where a response came from, and how its request was degraded.
-func (a *attempt) sign(header http.Header) {
-	header[headerTarget] = []string{a.client.Name}
-	if a.client.Region != "" {
-		header[headerRegion] = []string{a.client.Region}
-	}
-	a.call.sign(header)
-}
-
-func (c *call) sign(header http.Header) {
-	header[headerAttempts] = []string{strconv.Itoa(int(c.sent.Load()))}
-	if steps := c.record.Degraded; len(steps) > 0 {
-		header[headerDegraded] = []string{strings.Join(steps, ", ")}
-	}
 }

@@ -10,44 +10,35 @@ import (
 // everything otherwise. It has no Unwrap, which would get round that.
 type attemptWriter struct {
 	*attempt
-	// header is nil until it is asked for, and is the client's own once shared is set.
-	header             http.Header
-	shared, forwarding bool
+	// header is nil until it is asked for. opens says that it is the client's own, so that this attempt begins the response.
+	header            http.Header
+	opens, forwarding bool
 	// unflushed says that bytes wait which nothing else is about to send on.
 	unflushed bool
 }
 
 // Header gives an attempt a copy, unless it has won already, as is usual.
 func (w *attemptWriter) Header() http.Header {
-	if w.header != nil {
-		return w.header
+	if w.header == nil && w.won {
+		w.takeHeader()
 	}
-	c := w.call
-	c.headerMu.Lock()
-	defer c.headerMu.Unlock()
-	switch {
-	case c.headerTaken:
-		w.header = make(http.Header)
-	case w.won:
-		w.header, w.shared, c.headerTaken = c.writer.Header(), true, true
-	default:
-		w.header = c.writer.Header().Clone()
+	if w.header == nil {
+		w.header = w.contest.reply.copyHeader()
 	}
 	return w.header
 }
 
-// share makes the winner's header the client's.
-func (w *attemptWriter) share() {
-	own := w.Header()
-	if w.shared {
+// takeHeader makes the winner's header the client's, unless the response has begun.
+func (w *attemptWriter) takeHeader() {
+	client := w.contest.reply.takeHeader()
+	if client == nil {
 		return
 	}
-	c := w.call
-	c.headerMu.Lock()
-	defer c.headerMu.Unlock()
-	w.header, w.shared, c.headerTaken = c.writer.Header(), true, true
-	clear(w.header)
-	maps.Copy(w.header, own)
+	if w.header != nil {
+		clear(client)
+		maps.Copy(client, w.header)
+	}
+	w.header, w.opens = client, true
 }
 
 func (w *attemptWriter) WriteHeader(status int) {
@@ -61,24 +52,24 @@ func (w *attemptWriter) WriteHeader(status int) {
 	if !w.won {
 		return
 	}
-	if w.forwarding = true; w.call.broken != nil {
-		// It continues a response that has begun.
-		return
+	w.forwarding = true
+	w.takeHeader()
+	if w.opens {
+		w.contest.reply.begin(status)
 	}
-	w.share()
-	w.call.record.Status = status
-	w.call.writer.WriteHeader(status)
 }
 
 func (w *attemptWriter) Write(p []byte) (int, error) {
-	if w.WriteHeader(http.StatusOK); !w.forwarding {
+	w.WriteHeader(http.StatusOK)
+	if !w.forwarding {
 		return len(p), nil
 	}
 	if w.answer != nil {
-		w.pin(w.answer.TakeIssued())
+		// The caller may name this state as soon as it has read it.
+		w.contest.pin(w.answer.TakeIssued(), w.contest.caller, w.client.Name)
 	}
 	w.unflushed = w.answer == nil || !w.answer.Spent()
-	return w.call.writer.Write(p)
+	return w.contest.reply.Write(p)
 }
 
 // FlushError is how http.ResponseController flushes. A stream's header goes with
@@ -87,5 +78,5 @@ func (w *attemptWriter) FlushError() error {
 	if !w.forwarding || w.answer != nil && !w.unflushed {
 		return nil
 	}
-	return http.NewResponseController(w.call.writer).Flush()
+	return w.contest.reply.flush()
 }

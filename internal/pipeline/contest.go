@@ -6,25 +6,29 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
-// contest is the state of a call's attempts.
+// contest runs a request's attempts, as admission's races direct.
 //
 // An attempt that starts alone runs on the handler's goroutine, which is all
 // that most requests need. If the race has more to say meanwhile, a watcher
 // goroutine follows it to its end.
 type contest struct {
-	// headerTaken says that the response's header belongs to a winner, so that no other attempt may read it.
-	headerMu    sync.Mutex
-	headerTaken bool
+	*input
+	reply *reply
+	next  caddyhttp.Handler
 
-	attempts []*attempt
+	attempts attempts
 	running  sync.WaitGroup
-	// sent counts the attempts that went to a target, and undecided those that may still answer.
-	sent, undecided atomic.Int32
+	// undecided counts the attempts that may still answer.
+	undecided atomic.Int32
 	// winner is set once all attempts have returned.
 	winner *attempt
+	// broken is the latest attempt whose part of an answer the client has, and that another may continue.
+	broken *attempt
 
 	wakeups chan struct{}
 	// watcher is set while the handler's goroutine is busy and nobody follows the race.
@@ -32,15 +36,15 @@ type contest struct {
 	alarm   *time.Timer
 }
 
-func (c *call) begin(terms admission.Request) *admission.Race {
+func (c *contest) begin(request admission.Request) *admission.Race {
 	if c.wakeups == nil {
-		c.wakeups = make(chan struct{}, 1)
+		c.wakeups, c.reply.raced = make(chan struct{}, 1), true
 	}
-	terms.Wake = c.wake
-	return c.Router.Begin(terms, time.Now())
+	request.Wake = c.wake
+	return c.Router.Begin(request, time.Now())
 }
 
-func (c *call) wake() {
+func (c *contest) wake() {
 	// In this order, a watcher that is being set is either found here or finds the signal.
 	select {
 	case c.wakeups <- struct{}{}:
@@ -53,14 +57,15 @@ func (c *call) wake() {
 
 // run takes a race until a response has been relayed or none can be, and
 // returns its last step. No attempt outlives it.
-func (c *call) run(ctx context.Context, race *admission.Race) admission.Step {
+func (c *contest) run(ctx context.Context, race *admission.Race) admission.Step {
 	for {
 		c.winner = nil
 		earlier := len(c.attempts)
 		last := c.follow(ctx, race, race.Next(time.Now()), true)
 		c.running.Wait()
 		for _, a := range c.attempts[earlier:] {
-			if a.cancel(); a.won {
+			a.cancel()
+			if a.won {
 				c.winner = a
 			}
 		}
@@ -71,7 +76,7 @@ func (c *call) run(ctx context.Context, race *admission.Race) admission.Step {
 }
 
 // follow takes the race's steps, from the given one, and returns the last.
-func (c *call) follow(ctx context.Context, race *admission.Race, step admission.Step, onHandler bool) admission.Step {
+func (c *contest) follow(ctx context.Context, race *admission.Race, step admission.Step, onHandler bool) admission.Step {
 	for ; ; step = race.Next(time.Now()) {
 		switch step.Action {
 		case admission.Start:
@@ -103,7 +108,7 @@ func (c *call) follow(ctx context.Context, race *admission.Race, step admission.
 }
 
 // serveHere runs an attempt on this goroutine. If a watcher had to take over, it returns the race's last step.
-func (c *call) serveHere(ctx context.Context, race *admission.Race, a *attempt) (last admission.Step, watched bool) {
+func (c *contest) serveHere(ctx context.Context, race *admission.Race, a *attempt) (last admission.Step, watched bool) {
 	verdict := make(chan admission.Step, 1)
 	if step := race.Next(time.Now()); step.Action != admission.Wait {
 		c.running.Go(func() { verdict <- c.follow(ctx, race, step, false) })
@@ -122,13 +127,14 @@ func (c *call) serveHere(ctx context.Context, race *admission.Race, a *attempt) 
 	}
 	a.serve()
 	watched = c.watcher.Swap(nil) == nil
-	if a.finish(); watched {
+	a.finish()
+	if watched {
 		last = <-verdict
 	}
 	return last, watched
 }
 
-func (c *call) cancelIf(applies func(*attempt) bool) {
+func (c *contest) cancelIf(applies func(*attempt) bool) {
 	for _, a := range c.attempts {
 		if applies(a) {
 			a.cancel()
@@ -137,7 +143,7 @@ func (c *call) cancelIf(applies func(*attempt) bool) {
 }
 
 // sleep ends at a wake-up, or at the given time if that is set.
-func (c *call) sleep(ctx context.Context, until time.Time) {
+func (c *contest) sleep(ctx context.Context, until time.Time) {
 	var due <-chan time.Time
 	if !until.IsZero() {
 		due = time.After(time.Until(until))

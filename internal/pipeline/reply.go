@@ -1,0 +1,151 @@
+package pipeline
+
+import (
+	"maps"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// The headers that the proxy adds to a response, in canonical form.
+const (
+	headerTarget    = "Llm-Target"
+	headerRegion    = "Llm-Region"
+	headerClass     = "Llm-Class"
+	headerAttempts  = "Llm-Attempts"
+	headerRequestID = "Llm-Request-Id"
+	headerDegraded  = "Llm-Degraded"
+)
+
+const (
+	// statusClientLeft is what Caddy logs for a request whose client hung up.
+	statusClientLeft = 499
+	// lastWriteTime is how long a client has, after a timeout, to take the error.
+	lastWriteTime = 2 * time.Second
+)
+
+// reply is the response to the caller, and what the caller has been told.
+type reply struct {
+	client http.ResponseWriter
+	// api gives errors their shape.
+	api *wire.API
+
+	// mu guards the client's header while attempts run. headerTaken says that it belongs to a winner.
+	mu          sync.Mutex
+	headerTaken bool
+
+	// raced says that targets were asked for, and sent counts the attempts that went to one.
+	raced bool
+	sent  atomic.Int32
+	// degraded lists the steps applied.
+	degraded []string
+
+	// status is 0 until the response has begun. code is its error's, and outcome is set when the proxy itself serves.
+	status  int
+	code    string
+	outcome telemetry.Outcome
+}
+
+// boundWrites makes a timeout reach a client that has stopped reading, whose blocked write would otherwise keep its slot.
+func (r *reply) boundWrites(deadline time.Time) {
+	// A writer that takes no deadline cannot be helped.
+	_ = http.NewResponseController(r.client).SetWriteDeadline(deadline.Add(lastWriteTime))
+}
+
+// sign says how many attempts a response took, and how its request was degraded.
+func (r *reply) sign(header http.Header) {
+	header[headerAttempts] = []string{strconv.Itoa(int(r.sent.Load()))}
+	if len(r.degraded) > 0 {
+		header[headerDegraded] = []string{strings.Join(r.degraded, ", ")}
+	}
+}
+
+// signFrom also says where the response came from.
+func (r *reply) signFrom(target *upstream.Client, header http.Header) {
+	header[headerTarget] = []string{target.Name}
+	if target.Region != "" {
+		header[headerRegion] = []string{target.Region}
+	}
+	r.sign(header)
+}
+
+// copyHeader is for an attempt that may yet lose.
+func (r *reply) copyHeader() http.Header {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.headerTaken {
+		return make(http.Header)
+	}
+	return r.client.Header().Clone()
+}
+
+// takeHeader gives the client's header to a winner. It returns nil if the response has begun already.
+func (r *reply) takeHeader() http.Header {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.headerTaken {
+		return nil
+	}
+	r.headerTaken = true
+	return r.client.Header()
+}
+
+func (r *reply) begin(status int) {
+	r.status = status
+	r.client.WriteHeader(status)
+}
+
+func (r *reply) Write(p []byte) (int, error) { return r.client.Write(p) }
+
+func (r *reply) flush() error { return http.NewResponseController(r.client).Flush() }
+
+// send gives a whole response of the proxy's own. The header adds to what is set already.
+func (r *reply) send(status int, header http.Header, body []byte) {
+	own := r.client.Header()
+	own.Set("Content-Type", "application/json")
+	maps.Copy(own, header)
+	own.Set("X-Content-Type-Options", "nosniff")
+	r.begin(status)
+	_, _ = r.Write(body) // a client that has left needs no answer
+}
+
+// serve gives the degraded service that the proxy itself can give.
+func (r *reply) serve(step degrade.Kind, outcome telemetry.Outcome, status int, header http.Header, body []byte) {
+	r.degraded, r.outcome = []string{string(step)}, outcome
+	r.sign(header)
+	r.send(status, header, body)
+}
+
+func (r *reply) problem(problem *wire.Problem) {
+	header := make(http.Header)
+	if r.raced {
+		r.sign(header)
+	}
+	if problem.Status == http.StatusUnauthorized {
+		header.Set("Www-Authenticate", "Bearer")
+	}
+	setRetryAfter(header, problem.Status, problem.RetryAfter)
+	r.code = problem.Code
+	r.send(problem.Status, header, r.api.ErrorBody(problem))
+}
+
+// wrongMethod sets the header that goes with the problem.
+func (r *reply) wrongMethod(allowed []string) *wire.Problem {
+	r.client.Header().Set("Allow", strings.Join(allowed, ", "))
+	return wire.NewProblem(http.StatusMethodNotAllowed, "method_not_allowed", "Use %s on this path.", strings.Join(allowed, " or "))
+}
+
+func setRetryAfter(header http.Header, status int, wait time.Duration) {
+	if wait > 0 || status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
+		header.Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(wait.Seconds())))))
+	}
+}
