@@ -97,7 +97,6 @@ func TestAnAnswerIsWhole(t *testing.T) {
 		"with DONE, left open":     {streamsThenHangs(wholeStream("a")), streamBody, wholeStream("a")},
 		"with no token":            {streams(roleChunk + finishChunk + doneChunk), streamBody, roleChunk + finishChunk + doneChunk},
 		"with no last blank line":  {streams(delta("a") + strings.TrimSpace(finishChunk)), streamBody, delta("a") + finishChunk},
-		"less one malformed event": {streams(delta("a") + "data: {oops\n\n" + wholeStream("b")), streamBody, delta("a") + wholeStream("b")},
 		"with both of two choices": {streams(delta("a") + finishChunk + secondFinish), twoChoices, delta("a") + finishChunk + secondFinish},
 		"with an event of 5 MiB":   {streams(wholeStream(strings.Repeat("a", 5<<20))), streamBody, wholeStream(strings.Repeat("a", 5<<20))},
 		"with usage that comes late": {func(w http.ResponseWriter, r *http.Request) {
@@ -129,7 +128,7 @@ func TestAMalformedEventIsCounted(t *testing.T) {
 	p := startSite(t, "metrics /metrics\nllm_proxy", noProbes+a.block("garbling"))
 	const series = `caddy_llm_failover_dropped_events_total{target="garbling"}`
 	before := p.metric(series)
-	p.chat().is(wholeStream("a"))
+	p.chat().fails(http.StatusBadGateway, "upstream_bad_response")
 	if got := p.metric(series) - before; got != 1 {
 		t.Errorf("%v events were counted", got)
 	}

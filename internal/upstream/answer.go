@@ -18,7 +18,7 @@ type Answer struct {
 	Failure *Failure
 	// Usage is this target's own: a continuation's prompt includes the text before it.
 	Usage wire.Usage
-	// Dropped counts events that were not valid JSON.
+	// Dropped counts events that were not valid JSON. None reaches the client.
 	Dropped int
 	// Transcript is all that the client has been given, by this call and those that it continues.
 	Transcript *wire.Transcript

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,8 @@ func (x *exchange) open(request *wire.Request) *Failure {
 		x.watchdog.expect(x.call.StallTimeout)
 	}
 	response, err := x.roundTrip(x.newRequest()) //nolint:bodyclose // closed by close
-	if x.sent.giveBack(); err != nil {
+	x.sent.giveBack()
+	if err != nil {
 		return x.broken(wire.Unreachable, err)
 	}
 	x.answer.Response, x.raw = response, response.Body
@@ -99,7 +101,7 @@ func (x *exchange) open(request *wire.Request) *Failure {
 func (x *exchange) openStream(stream *wire.Stream) *Failure {
 	response := x.answer.Response
 	contentType := response.Header.Get("Content-Type")
-	if strings.HasPrefix(contentType, "application/json") {
+	if strings.HasPrefix(contentType, "application/json") && x.opensAsJSON() {
 		// A client's SDK would take a plain answer for an empty stream.
 		if failure := x.openWhole(); failure != nil {
 			return failure
@@ -108,7 +110,8 @@ func (x *exchange) openStream(stream *wire.Stream) *Failure {
 	}
 	r := &relay{exchange: x, framer: wire.NewFramer(x.body), stream: stream}
 	for !r.begun && !r.over {
-		if r.advance(); !r.begun && len(r.pending) > maxHeldBytes {
+		r.advance()
+		if !r.begun && len(r.pending) > maxHeldBytes {
 			return observed(wire.BadResponse, errors.New("the preamble is larger than 32 MiB"))
 		}
 	}
@@ -123,4 +126,25 @@ func (x *exchange) openStream(stream *wire.Stream) *Failure {
 	}
 	response.Body, response.ContentLength, x.answer.relay = r, -1, r
 	return nil
+}
+
+// opensAsJSON tells a plain answer from events that a server has labelled as JSON.
+func (x *exchange) opensAsJSON() bool {
+	const enough = 64
+	source := bufio.NewReaderSize(x.body, enough)
+	x.body = struct {
+		io.Reader
+		io.Closer
+	}{source, x.body}
+	for size := 1; size <= enough; size++ {
+		opening, err := source.Peek(size)
+		if err != nil {
+			break
+		}
+		// The last three are the bytes of a byte order mark.
+		if c := opening[size-1]; strings.IndexByte(" \t\r\n\xef\xbb\xbf", c) < 0 {
+			return c == '{' || c == '['
+		}
+	}
+	return true
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// endGrace is how long a finished answer may take to send its last event,
 	// and owedGrace how long when the client needs that event.
-	endGrace, owedGrace = time.Second, 15 * time.Second
+	endGrace, owedGrace = 2 * time.Second, 15 * time.Second
 	// closeGrace is how long the target may take to end the response after that, which saves the connection.
 	closeGrace = 100 * time.Millisecond
 )
@@ -33,7 +33,7 @@ type relay struct {
 	pending []byte
 	// opening is lent for the events up to the first token, when there is no reader's buffer yet.
 	opening *[burstBytes]byte
-	// silence is the time spent waiting since the answer last made progress, which a ping is not.
+	// silence is the time spent waiting since the answer last made progress, which a ping is only while the model thinks.
 	silence time.Duration
 	// begun says that there has been output; ended, that the terminal event has come; over, that nothing more will.
 	begun, ended, over bool
@@ -42,16 +42,19 @@ type relay struct {
 func (r *relay) Read(p []byte) (int, error) {
 	if len(r.pending) == 0 {
 		// Events are gathered in the reader's own buffer while they fit, so an idle stream has none.
-		for r.pending = p[:0:len(p)]; len(r.pending) == 0 && !r.over; {
+		r.pending = p[:0:len(p)]
+		for len(r.pending) == 0 && !r.over {
 			r.advance()
 		}
 	}
 	r.answer.issued = append(r.answer.issued, r.stream.TakeIssued()...)
 	n := copy(p, r.pending)
-	if r.pending = r.pending[n:]; len(r.pending) > 0 {
+	r.pending = r.pending[n:]
+	if len(r.pending) > 0 {
 		return n, nil
 	}
-	if r.dropPending(); n == 0 {
+	r.dropPending()
+	if n == 0 {
 		return 0, io.EOF
 	}
 	return n, nil
@@ -91,26 +94,43 @@ func (r *relay) advance() {
 	event, err := r.framer.Next()
 	r.silence += r.watchdog.rest() - asked
 	for more := err == nil; more && !r.over; event, more = r.framer.Buffered() {
-		r.take(event)
+		r.take(event, wire.BadResponse)
 	}
 	if err := r.framer.Err(); err != nil && !r.over {
 		r.end(err)
 	}
 }
 
-func (r *relay) take(event wire.Event) {
+var (
+	errMalformed = errors.New("an event is not valid JSON")
+	errAborted   = errors.New("the target gave up on the answer")
+)
+
+// take passes an event on, or ends the answer. If it is malformed, that is put down to the given cause.
+func (r *relay) take(event wire.Event, ifMalformed wire.Cause) {
 	finished := r.stream.Finished()
 	kind := r.stream.Classify(event)
 	switch {
 	case kind == wire.Malformed:
-		r.answer.Dropped++
+		if ifMalformed == wire.BadResponse {
+			r.answer.Dropped++
+		}
+		// Any other may have held output, which no client would know to be missing.
+		if !finished && event.Name != "ping" {
+			r.breakOff(observed(ifMalformed, errMalformed))
+		}
 		return
-	case kind == wire.Failure && r.ended:
+	case (kind == wire.Failure || kind == wire.Aborted) && r.ended:
 		r.answer.whole, r.over = true, true
+		return
+	case kind == wire.Aborted:
+		r.breakOff(observed(wire.ServerError, errAborted))
 		return
 	case kind == wire.Failure:
 		r.failWith(event)
 		return
+	case kind == wire.Keepalive && r.stream.Thinking():
+		r.silence = 0
 	case kind != wire.Keepalive && !r.ended:
 		if r.begun && !finished {
 			r.answer.streaming += r.silence
@@ -132,24 +152,26 @@ func (r *relay) take(event wire.Event) {
 // end takes the error that ended the target's stream.
 func (r *relay) end(err error) {
 	if rest := r.framer.Rest(); errors.Is(err, io.EOF) && len(rest.Data) > 0 {
-		// A clean close may leave the last event without its blank line. Half an event is not valid JSON, and is dropped.
+		// A clean close may leave the last event without its blank line, or leave only half of it.
 		rest.Raw = append(rest.Raw[:len(rest.Raw):len(rest.Raw)], "\n\n"...)
-		dropped := r.answer.Dropped
-		r.take(rest)
-		r.answer.Dropped = dropped
+		r.take(rest, wire.Cut)
 	}
 	switch {
 	case r.over:
 	case r.stream.Finished(), errors.Is(err, io.EOF) && r.stream.WholeAtClose():
 		r.answer.whole, r.over = true, true
 	default:
-		failure := r.broken(wire.Cut, err)
-		problem := wire.NewProblem(http.StatusBadGateway, "upstream_cut", "The answer is incomplete: target %s broke off.", r.client.Name)
-		if failure.Cause == wire.TimedOut {
-			problem = wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "The answer is incomplete: target %s ran out of time.", r.client.Name)
-		}
-		r.fail(failure, r.callerAPI.ErrorEvent(problem))
+		r.breakOff(r.broken(wire.Cut, err))
 	}
+}
+
+// breakOff ends an answer for which the target sent no error of its own.
+func (r *relay) breakOff(failure *Failure) {
+	problem := wire.NewProblem(http.StatusBadGateway, "upstream_cut", "The answer is incomplete: target %s broke off.", r.client.Name)
+	if failure.Cause == wire.TimedOut {
+		problem = wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "The answer is incomplete: target %s ran out of time.", r.client.Name)
+	}
+	r.fail(failure, r.callerAPI.ErrorEvent(problem))
 }
 
 // failWith relays the target's error event, followed by ours if the official SDKs would not raise on it.
@@ -159,7 +181,10 @@ func (r *relay) failWith(event wire.Event) {
 		r.fail(failure, api.ErrorEvent(RefusedKey(r.client.Name)))
 		return
 	}
-	last := r.secrets.scrub(append([]byte(nil), event.Raw...))
+	var last []byte
+	if !event.Irregular {
+		last = r.secrets.scrub(append(last, event.Raw...))
+	}
 	if !api.Raises(event) {
 		last = append(last, api.ErrorEvent(failure.Problem(r.client.Name))...)
 	}
@@ -167,7 +192,8 @@ func (r *relay) failWith(event wire.Event) {
 }
 
 func (r *relay) fail(failure *Failure, lastEvents []byte) {
-	if r.answer.Failure, r.over = failure, true; r.mayContinue(failure) {
+	r.answer.Failure, r.over = failure, true
+	if r.mayContinue(failure) {
 		r.answer.Withheld = lastEvents
 	} else {
 		r.pending = append(r.pending, lastEvents...)

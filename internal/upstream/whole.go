@@ -27,7 +27,8 @@ func (x *exchange) openWhole() *Failure {
 	}
 	response := x.answer.Response
 	body := &wholeBody{exchange: x, unreported: held, rest: bytes.NewReader(held)}
-	if response.Body = body; !complete {
+	response.Body = body
+	if !complete {
 		// Too large to be an error: the remainder flows through, and a break aborts the connection.
 		body.rest, response.ContentLength = io.MultiReader(body.rest, x.body), -1
 		body.unreported = openingMembers(held[:min(len(held), openingBytes)])
@@ -38,6 +39,8 @@ func (x *exchange) openWhole() *Failure {
 	case response.StatusCode == http.StatusNoContent:
 	case kind == wire.Failure:
 		return x.reported(http.StatusOK, held)
+	case kind == wire.Aborted:
+		return observed(wire.ServerError, errAborted)
 	case kind == wire.Malformed:
 		return observed(wire.BadResponse, errors.New("the answer is not JSON"))
 	}

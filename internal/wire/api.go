@@ -29,7 +29,11 @@ type API struct {
 	// classify reads one event whose data is valid JSON and is no error. It is
 	// nil for a route that never streams.
 	classify func(s *Stream, data string) Kind
-	probe    func(Probe) []byte
+	// inspect reads a whole answer as classify would its events, into a stream of its own.
+	inspect func(s *Stream, data string) Kind
+	// endsWithDone says that [DONE] ends a stream, even one that gave no reason to finish.
+	endsWithDone bool
+	probe        func(Probe) []byte
 	// usage reads the API's `usage` object. It is nil for a route that has none.
 	usage func(gjson.Result) Usage
 	// varying marks what may differ between two deltas that mean the same.
@@ -103,7 +107,7 @@ func (a *API) Streams() bool { return a.classify != nil }
 // Pass describes a JSON route of which only `model` and `stream` are known.
 // The path is relative to the target's base URL.
 func Pass(path string) *API {
-	return &API{Path: path, Auxiliary: true, dialect: openAI{}, classify: classifyUnknown}
+	return &API{Path: path, Auxiliary: true, dialect: openAI{}, classify: classifyUnknown, endsWithDone: true}
 }
 
 // classifyUnknown cannot tell a preamble or an ending, so all data is output

@@ -13,6 +13,8 @@ var Chat = &API{
 	Path:          "/chat/completions",
 	dialect:       openAI{},
 	promptField:   "messages",
+	endsWithDone:  true,
+	inspect:       inspectChat,
 	classify:      classifyChat,
 	probe:         func(p Probe) []byte { return p.streamed(p.CapField, p.messages()) },
 	usage:         choicesUsage,
@@ -57,11 +59,15 @@ func classifyChat(s *Stream, data string) Kind {
 	if strings.Contains(data, `signature"`) || strings.Contains(data, `"data"`) || strings.Contains(data, `"audio"`) {
 		s.issue(findState(chatIssued, []byte(data))...)
 	}
-	return classifyChoices(s, data, chatChoiceHasOutput)
+	return classifyChoices(s, data, func(choice gjson.Result) bool { return chatHasOutput(choice.Get("delta")) })
 }
 
-func chatChoiceHasOutput(choice gjson.Result) (found bool) {
-	choice.Get("delta").ForEach(func(key, value gjson.Result) bool {
+func inspectChat(s *Stream, data string) Kind {
+	return classifyChoices(s, data, func(choice gjson.Result) bool { return chatHasOutput(choice.Get("message")) })
+}
+
+func chatHasOutput(message gjson.Result) (found bool) {
+	message.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "content", "reasoning", "reasoning_content", "refusal", "tool_calls", "function_call", "audio", "images":
 			found = !isEmpty(value)
@@ -91,16 +97,19 @@ func classifyChoices(s *Stream, data string, hasOutput func(choice gjson.Result)
 		if hasOutput(choice) {
 			kind = Output
 		}
-		switch reason := choice.Get("finish_reason").Str; reason {
-		case "":
-		case "error":
-			kind = Failure
-			return false
-		default:
-			s.finishChoice(int(choice.Get("index").Int()))
+		reason := choice.Get("finish_reason").Str
+		if reason == "" {
+			return true
 		}
+		if s.takeReason(reason) {
+			kind = Aborted
+			return false
+		}
+		s.finishChoice(int(choice.Get("index").Int()))
 		return true
 	})
+	// Azure's filter may run behind the answer, and give its verdict after the finish.
+	s.owesEvent = s.owesEvent || strings.Contains(data, `_filter_results"`)
 	s.readUsage(data, "usage")
 	return kind
 }

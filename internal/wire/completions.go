@@ -9,7 +9,9 @@ var Completions = &API{
 	dialect:        openAI{},
 	promptField:    "prompt",
 	batchesPrompts: true,
-	classify:       func(s *Stream, data string) Kind { return classifyChoices(s, data, completionChoiceHasOutput) },
+	classify:       classifyCompletions,
+	inspect:        classifyCompletions,
+	endsWithDone:   true,
 	probe:          func(p Probe) []byte { return p.streamed("max_tokens", `"prompt":`+quote(p.Prompt)) },
 	usage:          choicesUsage,
 	varying:        places(choicesVarying, marks{"choices.#.text": markText}),
@@ -17,7 +19,9 @@ var Completions = &API{
 	reply:          completionsReply,
 }
 
-func completionChoiceHasOutput(choice gjson.Result) bool { return !isEmpty(choice.Get("text")) }
+func classifyCompletions(s *Stream, data string) Kind {
+	return classifyChoices(s, data, func(choice gjson.Result) bool { return !isEmpty(choice.Get("text")) })
+}
 
 func completionsReply(r Reply) []byte {
 	reply, text := choicesReply{r, "cmpl-", "text_completion"}, `"text":`+quote(r.Text)

@@ -16,6 +16,7 @@ var Messages = &API{
 	Path:          "/messages",
 	dialect:       anthropic{},
 	promptField:   "messages",
+	inspect:       inspectMessage,
 	classify:      classifyMessages,
 	probe:         func(p Probe) []byte { return p.streamed("max_tokens", p.messages()) },
 	usage:         messagesUsage,
@@ -66,11 +67,14 @@ func classifyMessages(s *Stream, data string) Kind {
 		return Output
 	case "content_block_stop":
 		s.endSignature()
+		s.thinking = false
 	case "content_block_start":
 		s.endSignature()
 		s.issue(findState(messagesIssued, []byte(data))...)
 		s.addSignature(gjson.Get(data, "content_block.signature"))
-		if hasAny(gjson.Get(data, "content_block"), "text", "thinking", "data", "content") {
+		block := gjson.Get(data, "content_block")
+		s.thinking, s.eventful = block.Get("type").Str == "thinking", true
+		if hasAny(block, "text", "thinking", "data", "content") {
 			return Output
 		}
 	case "message_start":
@@ -81,7 +85,7 @@ func classifyMessages(s *Stream, data string) Kind {
 		s.endSignature()
 		s.issue(findState(messagesIssued, []byte(data))...)
 		s.readUsage(data, "usage")
-		s.finished = s.finished || gjson.Get(data, "delta.stop_reason").Str != ""
+		return takeStopReason(s, gjson.Get(data, "delta.stop_reason").Str)
 	case "message_stop":
 		return End
 	case "ping":
@@ -90,6 +94,27 @@ func classifyMessages(s *Stream, data string) Kind {
 		return Failure
 	}
 	return Preamble
+}
+
+func takeStopReason(s *Stream, reason string) Kind {
+	switch {
+	case reason == "":
+	case s.takeReason(reason):
+		return Aborted
+	default:
+		s.finished, s.owesEvent = true, true
+	}
+	return Preamble
+}
+
+func inspectMessage(s *Stream, data string) Kind {
+	kind := takeStopReason(s, gjson.Get(data, "stop_reason").Str)
+	for _, block := range gjson.Get(data, "content").ForEach {
+		if kind != Aborted && (block.Get("type").Str != "text" || hasAny(block, "text")) {
+			return Output
+		}
+	}
+	return kind
 }
 
 // addSignature takes a piece of a signature, which clients join and send back whole.

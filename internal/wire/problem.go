@@ -42,7 +42,7 @@ func (a *API) ErrorBody(p *Problem) []byte { return a.dialect.errorBody(p) }
 func (a *API) ErrorEvent(p *Problem) []byte { return a.dialect.errorEvent(p) }
 
 // Raises reports whether the official SDKs raise on a provider's error event as it is.
-func (a *API) Raises(event Event) bool { return a.dialect.raises(event) }
+func (a *API) Raises(event Event) bool { return !event.Irregular && a.dialect.raises(event) }
 
 type openAI struct{}
 

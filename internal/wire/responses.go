@@ -16,6 +16,7 @@ var Responses = &API{
 	dialect:     responsesDialect{},
 	promptField: "input",
 	backgrounds: true,
+	inspect:     inspectResponse,
 	classify:    classifyResponses,
 	probe: func(p Probe) []byte {
 		return p.streamed("max_output_tokens", `"store":false,"input":`+quote(p.Prompt))
@@ -98,16 +99,53 @@ func classifyResponses(s *Stream, data string) Kind {
 	switch {
 	case strings.HasSuffix(event, ".delta"):
 		return Output
+	case event == "response.created" && s.background:
+		// The caller needs the id at once: the work goes on without it, and is polled or cancelled by that id.
+		return Output
 	case event == "response.completed", event == "response.incomplete":
 		s.readUsage(data, "response.usage")
+		s.explained = event == "response.incomplete"
+		switch inspectResponse(s, gjson.Get(data, "response").Raw) {
+		case Aborted:
+			return Aborted
+		case Output:
+			s.explained = true
+		}
 		return End
 	case event == "response.failed", event == "error":
 		return Failure
 	case event == "keepalive":
 		return Keepalive
-	case event == "response.output_item.done", strings.Contains(event, "_call."):
-		// A finished item is output, and a hosted tool at work may have side
-		// effects that a second target would repeat.
+	case event == "response.output_item.added":
+		s.thinking = gjson.Get(data, "item.type").Str == "reasoning"
+	case event == "response.output_item.done":
+		s.thinking, s.eventful = false, true
+		if itemHasOutput(gjson.Get(data, "item")) {
+			return Output
+		}
+	case strings.Contains(event, "_call."):
+		// A hosted tool at work may have side effects that a second target would repeat.
+		return Output
+	}
+	return Preamble
+}
+
+func itemHasOutput(item gjson.Result) bool {
+	return item.Get("type").Str != "message" ||
+		slices.ContainsFunc(item.Get("content").Array(), func(part gjson.Result) bool { return hasAny(part, "text", "refusal") })
+}
+
+// inspectResponse finds no fault in how a stored or background response has ended: that is its content.
+func inspectResponse(s *Stream, response string) Kind {
+	status := gjson.Get(response, "status").Str
+	if s.api.stored || gjson.Get(response, "background").Bool() || status == "" {
+		return Output
+	}
+	if s.takeReason(status) {
+		return Aborted
+	}
+	s.finished = true
+	if slices.ContainsFunc(gjson.Get(response, "output").Array(), itemHasOutput) {
 		return Output
 	}
 	return Preamble

@@ -26,6 +26,9 @@ type Event struct {
 	Name string
 	// Data joins the data lines. It is empty for a comment.
 	Data []byte
+	// Irregular says that Data stood outside a data field, where no SDK looks: in the
+	// error field of older llama.cpp, or on a line that has lost its field's name.
+	Irregular bool
 }
 
 // Framer cuts a byte stream into events, the same way however reads split it.
@@ -206,6 +209,7 @@ func (f *Framer) parse(raw []byte) Event {
 	if !f.begun {
 		f.begun, rest = true, bytes.TrimPrefix(rest, byteOrderMark)
 	}
+	var stray []byte
 	for dataLines := 0; len(rest) > 0; {
 		line := rest
 		rest = nil
@@ -224,7 +228,17 @@ func (f *Framer) parse(raw []byte) Event {
 			} else {
 				event.Data = append(append(event.Data, '\n'), value...)
 			}
+		case "", "id", "retry":
+		case "error":
+			event.Name, stray = "error", value
+		default:
+			if bytes.ContainsAny(line, "{}") {
+				stray = line
+			}
 		}
+	}
+	if stray != nil {
+		event.Data, event.Irregular = stray, true
 	}
 	return event
 }

@@ -6,6 +6,7 @@ import (
 	"hash"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -25,6 +26,10 @@ const (
 	End
 	// Failure is an error sent inside a 200.
 	Failure
+	// Aborted is an ending that gives no error, but says that the target gave up.
+	Aborted
+	// Empty is a whole answer that ends as if all were well, though it has no output and counts none.
+	Empty
 	// Malformed data would make an SDK's parser fail.
 	Malformed
 )
@@ -49,14 +54,20 @@ type Stream struct {
 	eventful bool
 	stencil  stencil
 
-	wantsUsage  bool
-	finished    bool
-	endsAtClose bool
+	wantsUsage, background bool
+	finished, endsAtClose  bool
+	// owesEvent says that the client needs an event that comes after the finish.
+	owesEvent bool
+	// explained says that the finish gave a reason for which there may be no output, such as a limit.
+	explained bool
+	// overflowed says that the finish blamed the context window.
+	overflowed bool
+	thinking   bool
 }
 
 // NewStream follows the answer to a request.
 func NewStream(request *Request) *Stream {
-	return &Stream{api: request.API, choices: request.Choices, wantsUsage: request.WantsUsage}
+	return &Stream{api: request.API, choices: request.Choices, wantsUsage: request.WantsUsage, background: request.Background}
 }
 
 // Classify takes the stream's next event.
@@ -64,7 +75,7 @@ func (s *Stream) Classify(event Event) Kind {
 	if event.Name == "error" {
 		return Failure
 	}
-	if s.stencil.fits(event.Data) {
+	if !event.Irregular && s.stencil.fits(event.Data) {
 		s.outputs++
 		return Output
 	}
@@ -81,11 +92,15 @@ func (s *Stream) Classify(event Event) Kind {
 	if hasError(data) {
 		return Failure
 	}
+	if event.Irregular {
+		return Malformed
+	}
 	s.eventful = false
 	kind := s.api.classify(s, data)
 	switch kind {
 	case Output:
-		if s.outputs++; !s.eventful {
+		s.outputs++
+		if !s.eventful {
 			s.stencil.keep(trimmed)
 		}
 	case End:
@@ -97,7 +112,7 @@ func (s *Stream) Classify(event Event) Kind {
 // done accepts [DONE] as the end of output on the APIs that define it, even
 // from a server that sent no finish_reason. Elsewhere it proves nothing.
 func (s *Stream) done() Kind {
-	if s.api.Name != Responses.Name && s.api != Messages && s.outputs > 0 {
+	if s.api.endsWithDone && s.outputs > 0 {
 		s.finished = true
 	}
 	if s.finished {
@@ -109,9 +124,17 @@ func (s *Stream) done() Kind {
 // Finished reports whether the answer is whole, even if its last event is yet to come.
 func (s *Stream) Finished() bool { return s.finished }
 
-// Owes reports whether a finished answer still lacks something that its client
-// needs: the usage that it asked for, or the event on which Anthropic's SDKs end.
-func (s *Stream) Owes() bool { return s.api == Messages || s.wantsUsage && s.usage == Usage{} }
+// Owes reports whether a finished answer still lacks something that its client needs: the
+// usage that it asked for, a content filter's verdict, or the event on which Anthropic's SDKs end.
+func (s *Stream) Owes() bool { return s.owesEvent || s.wantsUsage && s.usage == Usage{} }
+
+// Empty reports whether the answer has finished with no output and nothing to account for that.
+func (s *Stream) Empty() bool {
+	return s.finished && s.outputs == 0 && !s.api.Auxiliary && (s.overflowed || !s.explained && s.usage.Output == 0)
+}
+
+// Thinking reports whether a thinking block or reasoning item is open. A keepalive then shows a model at work.
+func (s *Stream) Thinking() bool { return s.thinking }
 
 // WholeAtClose reports whether a clean close now would leave a whole answer.
 func (s *Stream) WholeAtClose() bool { return s.finished || s.endsAtClose }
@@ -121,8 +144,22 @@ func (s *Stream) Usage() Usage {
 	return Usage{Input: s.usage.Input, Output: cmp.Or(s.usage.Output, s.outputs)}
 }
 
-func (s *Stream) finishChoice(index int) {
+// takeReason reads why an answer, or one choice of it, has ended. It reports whether the target gave up.
+func (s *Stream) takeReason(reason string) (aborted bool) {
 	s.eventful = true
+	switch reason {
+	case "error", "abort", "network_error", "insufficient_system_resource", "failed", "cancelled":
+		return true
+	case "model_context_window_exceeded":
+		s.overflowed = true
+	case "stop", "end_turn", "completed":
+	default:
+		s.explained = true
+	}
+	return false
+}
+
+func (s *Stream) finishChoice(index int) {
 	if !s.finished && !slices.Contains(s.finishes, index) {
 		s.finishes = append(s.finishes, index)
 		s.finished = len(s.finishes) >= s.choices
@@ -150,18 +187,30 @@ func hasError(data string) bool {
 	return hasAny(root, "error", "x_groq.error", "choices.0.error") || root.Get("object").Str == "error"
 }
 
-// InspectAnswer reads a whole, non-streamed 200 as Output, Failure or Malformed.
+// InspectAnswer reads a whole, non-streamed 200 as Output, Failure, Aborted, Empty or Malformed.
 func (a *API) InspectAnswer(body []byte) (Kind, Usage) {
 	body = bytes.TrimPrefix(body, byteOrderMark)
 	if !ValidJSON(body) {
 		return Malformed, Usage{}
 	}
-	data := string(body)
-	switch {
-	case hasError(data) && (!a.stored || gjson.Get(data, "object").Str != "response"):
+	// An answer can be tens of megabytes, and nothing read from it outlives this call.
+	data := unsafe.String(unsafe.SliceData(body), len(body)) //nolint:gosec // as above
+	if hasError(data) && (!a.stored || gjson.Get(data, "object").Str != "response") {
 		return Failure, Usage{}
-	case a.usage == nil:
-		return Output, Usage{}
 	}
-	return Output, a.usage(gjson.Get(data, "usage"))
+	s := Stream{api: a}
+	if a.usage != nil {
+		s.usage = a.usage(gjson.Get(data, "usage"))
+	}
+	if a.inspect == nil {
+		return Output, s.usage
+	}
+	kind := a.inspect(&s, data)
+	switch {
+	case kind == Aborted:
+		return Aborted, s.usage
+	case kind != Output && s.Empty():
+		return Empty, s.usage
+	}
+	return Output, s.usage
 }

@@ -26,7 +26,7 @@ var eventCases = map[string]struct {
 	"error as a string":         {wire.Chat, `{"error":"broken"}`, wire.Failure},
 	"flat error":                {wire.Chat, `{"object":"error","message":"broken"}`, wire.Failure},
 	"error under x_groq":        {wire.Chat, `{"choices":[],"x_groq":{"error":"broken"}}`, wire.Failure},
-	"finished by an error":      {wire.Chat, `{"choices":[{"delta":{"content":"a"},"finish_reason":"error"}]}`, wire.Failure},
+	"finished by an error":      {wire.Chat, `{"choices":[{"delta":{"content":"a"},"finish_reason":"error"}]}`, wire.Aborted},
 	"DONE and nothing else":     {wire.Chat, `[DONE]`, wire.Keepalive},
 	"half an object":            {wire.Chat, `{"choices":[`, wire.Malformed},
 	"not an object":             {wire.Chat, `"a"`, wire.Malformed},
