@@ -107,8 +107,11 @@ func (a *API) Streams() bool { return a.classify != nil }
 // Pass describes a JSON route of which only `model` and `stream` are known.
 // The path is relative to the target's base URL.
 func Pass(path string) *API {
-	return &API{Path: path, Auxiliary: true, dialect: openAI{}, classify: classifyUnknown, endsWithDone: true}
+	return &API{Path: path, Auxiliary: true, dialect: openAI{}, classify: classifyUnknown, endsWithDone: true, state: anyState}
 }
+
+// anyState finds ids on a route that borrows the fields of a known API, as /responses/input_tokens does.
+var anyState = places(slices.Concat(chatNamed, responsesNamed, messagesNamed)...)
 
 // classifyUnknown cannot tell a preamble or an ending, so all data is output
 // and a clean close ends the answer.

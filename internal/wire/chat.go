@@ -18,7 +18,7 @@ var Chat = &API{
 	classify:      classifyChat,
 	probe:         func(p Probe) []byte { return p.streamed(p.CapField, p.messages()) },
 	usage:         choicesUsage,
-	state:         places(chatSigned.under("messages.#"), marks{"messages.#.content.#.file.file_id": markOther, "messages.#.audio.id": markOther}),
+	state:         places(chatNamed...),
 	issued:        func(answer []byte) []State { return findState(chatIssued, answer) },
 	varying:       places(choicesVarying, chatDeltaTexts.under("choices.#.delta")),
 	limit:         outputLimit{field: "max_tokens", byTarget: true, choices: true},
@@ -49,6 +49,12 @@ var chatSigned = marks{
 	"extra_content.google.thought_signature":              markSigned,
 	"tool_calls.#.extra_content.google.thought_signature": markSigned,
 }
+
+var chatNamed = []marks{chatSigned.under("messages.#"), {
+	"messages.#.content.#.file.file_id": markOther,
+	"messages.#.audio.id":               markOther,
+	"extra_body.google.cached_content":  markOther,
+}}
 
 var chatIssued = places(
 	chatSigned.under("choices.#.message", "choices.#.delta"),

@@ -40,21 +40,31 @@ var messagesCountTokens = &API{
 	dropReasoning: dropThinkingBlocks,
 }
 
-// blockState marks the state in a content block, and in the blocks of a tool's result.
-var blockState = marks{
-	"signature":                       markSigned,
-	"data":                            markSigned,
-	"content.#.encrypted_content":     markSigned,
-	"file_id":                         markOther,
-	"source.file_id":                  markOther,
-	"source.content.#.source.file_id": markOther,
-	"content.#.source.file_id":        markOther,
-	"content.content.#.file_id":       markOther,
+// blockFiles marks the files that a content block names by itself.
+var blockFiles = marks{"file_id": markOther, "source.file_id": markOther, "source.content.#.source.file_id": markOther}
+
+// blockState marks the state in the content blocks at the paths, and in the results of tools there.
+func blockState(paths ...string) []marks {
+	signed := marks{"signature": markSigned, "data": markSigned, "content.#.encrypted_content": markSigned}
+	results := blockFiles.under("content.#", "content.content", "content.content.#")
+	return []marks{signed.under(paths...), blockFiles.under(paths...), results.under(paths...)}
 }
 
 var (
-	messagesState  = places(blockState.under("messages.#.content.#"), marks{"container": markOther, "container.id": markOther})
-	messagesIssued = places(blockState.under("content.#", "content_block"), marks{"container.id": markOther, "message.container.id": markOther, "delta.container.id": markOther})
+	messagesNamed = append(blockState("messages.#.content.#"), marks{
+		"container":                       markOther,
+		"container.id":                    markOther,
+		"container.skills.#.skill_id":     markSkill,
+		"thread":                          markThreaded,
+		"thread.previous_message_id":      markMessage,
+		"diagnostics":                     markThreaded,
+		"diagnostics.previous_message_id": markComparedMessage,
+	})
+	messagesState  = places(messagesNamed...)
+	messagesIssued = places(append(blockState("content.#", "content_block"), marks{
+		"id": markMessage, "message.id": markMessage,
+		"container.id": markOther, "message.container.id": markOther, "delta.container.id": markOther,
+	})...)
 )
 
 // AnthropicVersion is sent for a caller that names no version, which Anthropic would refuse.

@@ -16,8 +16,15 @@ const (
 
 	markResponse
 	markConversation
+	markMessage
 	markSigned
 	markOther
+	markSkill
+	// These ids name an answer with whose prompt the provider compares this one, to explain a cache miss.
+	markComparedResponse
+	markComparedMessage
+	// markThreaded is an option with which a later request can name this one's answer.
+	markThreaded
 	// The members of a Responses item, and then the item, which they show to be a reference or not.
 	markItemID
 	markItemType
@@ -30,7 +37,7 @@ const (
 	markIgnored
 )
 
-// marks assigns marks to paths. A dot separates keys, and # is every element of an array.
+// marks assigns marks to paths. A dot separates keys, # is every element of an array, and * every member of an object.
 type marks map[string]mark
 
 // under returns the marks as they lie below each of the paths.
@@ -93,6 +100,9 @@ func (p *place) named(key string) *place {
 func (p *place) member(quotedKey []byte) *place {
 	if p == nil || p.members == nil {
 		return nil
+	}
+	if first := p.members[0]; first.key == "*" {
+		return first
 	}
 	return p.named(string(foldKey(quotedKey)))
 }

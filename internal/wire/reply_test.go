@@ -31,7 +31,7 @@ func TestWholeReply(t *testing.T) {
 		if !ok || kind != wire.Output || gjson.GetBytes(body, paths.whole).Str != awkwardText || gjson.GetBytes(body, "model").Str != `m"` {
 			t.Errorf("%s: got %s, %v", api, body, ok)
 		}
-		if issued := wire.Named(api).Issued(body); len(issued) > 0 {
+		if issued := new(wire.Request).Kept(wire.Named(api).Issued(body)); len(issued) > 0 {
 			t.Errorf("%s: the reply issues %v, which no target holds", api, issued)
 		}
 	}

@@ -41,8 +41,11 @@ type Request struct {
 	Conversation uint64
 	// Reroute names a field that could send the request elsewhere from the target, or is empty.
 	Reroute string
-	// State is the provider-bound state that the body names: the latest few of each kind, oldest first.
+	// State is the provider-bound state that the body names: every id, and the latest few pieces of signed reasoning.
 	State []State
+	// Compared holds earlier answers that the body names only for a diagnosis. Any target can take such a request.
+	Compared []State
+	threaded bool
 
 	body   []byte
 	media  media
@@ -74,7 +77,7 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	}
 	const usualFields = 6
 	r := &Request{API: api, body: body, fields: make([]field, 0, usualFields)}
-	found := reader{request: r, state: stateFinder{data: body, limit: mostNamed}}
+	found := reader{request: r, state: stateFinder{data: body, mostSigned: mostSignedNamed}}
 	s := scanner{data: body, onMember: found.take, place: api.state, onMark: found.state.take, known: &found.known}
 	if !s.document() {
 		return nil, syntaxProblem(&s)
@@ -89,6 +92,10 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 		return nil, problem
 	}
 	r.media, r.PromptTokens = s.media, s.media.tokens(len(body))
+	if problem := found.state.problem(); problem != nil {
+		return nil, problem
+	}
+	r.Compared, r.threaded = found.state.compared.list, found.state.threaded
 	r.State, r.Choices, r.Conversation = found.state.states(), found.countChoices(), found.conversation()
 	r.Tools = r.firstFilled("tools", "functions") != ""
 	r.Structured = r.Structured || r.constrained()

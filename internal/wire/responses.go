@@ -45,44 +45,60 @@ var responsesCompact = &API{
 
 // itemState marks the state in an item, which is the same in a request's input and an answer's output.
 var itemState = marks{
-	"":                  markItem,
-	"id":                markItemID,
-	"type":              markItemType,
-	"role":              markItemBody,
-	"content":           markItemBody,
-	"encrypted_content": markSigned,
-	"container_id":      markOther,
-	"content.#.file_id": markOther,
-	"output.file_id":    markOther,
-	"output.#.file_id":  markOther,
+	"":                         markItem,
+	"id":                       markItemID,
+	"type":                     markItemType,
+	"role":                     markItemBody,
+	"content":                  markItemBody,
+	"result":                   markItemBody,
+	"encrypted_content":        markSigned,
+	"approval_request_id":      markOther,
+	"environment.container_id": markOther,
+	"container_id":             markOther,
+	"content.#.file_id":        markOther,
+	"output.file_id":           markOther,
+	"output.#.file_id":         markOther,
 }
 
+// toolState marks the state in a tool's definition.
+var toolState = marks{
+	"vector_store_ids.#":            markOther,
+	"container":                     markOther,
+	"container.file_ids.#":          markOther,
+	"environment.container_id":      markOther,
+	"environment.file_ids.#":        markOther,
+	"environment.skills.#.skill_id": markSkill,
+	"input_image_mask.file_id":      markOther,
+	"tunnel_id":                     markOther,
+}
+
+// citedState marks what an answer cites. Sent back as history, a citation is only text.
+var citedState = marks{"content.#.annotations.#.file_id": markOther, "content.#.annotations.#.container_id": markOther}
+
 var (
-	responsesState = places(itemState.under("input.#"), marks{
-		"previous_response_id":             markResponse,
-		"conversation":                     markConversation,
-		"conversation.id":                  markConversation,
-		"prompt.id":                        markOther,
-		"tools.#.vector_store_ids.#":       markOther,
-		"tools.#.container":                markOther,
-		"tools.#.container.file_ids.#":     markOther,
-		"tools.#.environment.container_id": markOther,
-		"tools.#.environment.file_ids.#":   markOther,
-		"tools.#.input_image_mask.file_id": markOther,
-	})
-	itemsIssued  = places(itemState.under("output.#", "item"))
-	storedIssued = places(itemState.under("output.#"), marks{"id": markResponse, "conversation": markConversation, "conversation.id": markConversation})
+	responsesNamed = []marks{itemState.under("input.#"), toolState.under("tools.#", "input.#.tools.#"), {
+		"previous_response_id":       markResponse,
+		"conversation":               markConversation,
+		"conversation.id":            markConversation,
+		"prompt.id":                  markOther,
+		"prompt.variables.*.file_id": markOther,
+		"prompt_cache_options.comparison_response_id": markComparedResponse,
+	}}
+	responsesState = places(responsesNamed...)
+	itemsIssued    = places(itemState.under("output.#", "item"), citedState.under("output.#", "item"))
+	storedIssued   = places(itemState.under("output.#"), citedState.under("output.#"), marks{"id": markResponse, "conversation": markConversation, "conversation.id": markConversation})
 )
 
 // isStoredItem reports whether an item of this type that brings only its id must be looked up by the provider.
 func isStoredItem(kind string) bool {
-	return kind == "item_reference" || kind == "reasoning" || kind == ""
+	return kind == "reasoning" || kind == "image_generation_call" || kind == ""
 }
 
-// responseIssued leaves out the id of a response that is not kept, since nothing can follow it up.
+// responseIssued leaves out the ids of a response that is not kept, and of its items, since nothing can follow them up.
 func responseIssued(response []byte) []State {
-	states := findState(storedIssued, response)
-	if gjson.GetBytes(response, "store").Type == gjson.False && !gjson.GetBytes(response, "background").Bool() {
+	kept := gjson.GetBytes(response, "store").Type != gjson.False || gjson.GetBytes(response, "background").Bool()
+	states := (&stateFinder{data: response, mostSigned: mostSignedIssued, everyItem: kept}).scan(storedIssued)
+	if !kept {
 		return slices.DeleteFunc(states, func(state State) bool { return state.Kind == StateResponse })
 	}
 	return states

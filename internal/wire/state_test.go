@@ -31,7 +31,7 @@ var namedState = map[string]struct {
 }{
 	"previous response":   {wire.Responses, `"previous_response_id":"resp_\u0031"`, "response:resp_1"},
 	"another spelling":    {wire.Responses, `"Previous_Response_\u0049d":"a"`, "response:a"},
-	"first of many stays": {wire.Responses, `"conversation":"a","conversation":"b","conversation":"c","conversation":"d","conversation":"e"`, "conversation:a conversation:c conversation:d conversation:e"},
+	"every one of many":   {wire.Responses, `"conversation":"a","conversation":"b","conversation":"c","conversation":"d","conversation":"e"`, "conversation:a conversation:b conversation:c conversation:d conversation:e"},
 	"null and empty":      {wire.Responses, `"previous_response_id":null,"conversation":"","prompt":null,"input":"file_id"`, ""},
 	"conversation object": {wire.Responses, `"conversation":{"id":"c"}`, "conversation:c"},
 	"stored prompt":       {wire.Responses, `"prompt":{"id":"p","variables":{"id":"no"}}`, "other:p"},
@@ -61,7 +61,7 @@ func TestNamedState(t *testing.T) {
 	}
 }
 
-func TestOnlyTheLatestStateIsReported(t *testing.T) {
+func TestOnlyTheLatestReasoningIsReported(t *testing.T) {
 	read := func(from int) []wire.State {
 		var items []string
 		for i := from; i < 100; i++ {
@@ -77,13 +77,14 @@ func TestOnlyTheLatestStateIsReported(t *testing.T) {
 
 func issuedBy(t *testing.T, api *wire.API, input []byte) (issued []wire.State) {
 	t.Helper()
-	stream := wire.NewStream(mustRead(t, api, `{"model":"m"}`))
+	request := mustRead(t, api, `{"model":"m"}`)
+	stream := wire.NewStream(request)
 	events, _ := frameAll(t, bytes.NewReader(input), input)
 	for _, e := range events {
 		stream.Classify(e.onWire())
 		issued = append(issued, stream.TakeIssued()...)
 	}
-	return issued
+	return request.Kept(issued)
 }
 
 func TestRecordedStateIsFoundAgainInTheNextRequest(t *testing.T) {
@@ -99,7 +100,7 @@ func TestRecordedStateIsFoundAgainInTheNextRequest(t *testing.T) {
 		value := string(regexp.MustCompile(tc.issued).FindSubmatch(body)[1])
 		escaped := strings.NewReplacer("/", `\/`, "=", `\u003d`, "_", `\u005F`).Replace(value)
 		want := mustRead(t, tc.api, `{"model":"m",`+fmt.Sprintf(tc.sendAs, escaped)+`}`).State
-		if got := issuedBy(t, tc.api, body); len(got) != 1 || !slices.Equal(got, want) {
+		if got := issuedBy(t, tc.api, body); len(want) != 1 || !slices.Contains(got, want[0]) {
 			t.Errorf("%s: issued %v, but the next request names %v", name, got, want)
 		}
 	}
@@ -123,10 +124,10 @@ func TestIssuedStateMatchesWhatComesBack(t *testing.T) {
 				`{"type":"response.created","response":{"id":"resp_1","conversation":{"id":"c"}}}`,
 				`{"type":"response.output_item.done","item":` + reasoning + `}`, `{"type":"response.completed","response":` + response + `}`,
 			},
-			response, `"previous_response_id":"resp_1","conversation":"c","input":[{"encrypted_content":"a/b"}]`,
+			response, `"previous_response_id":"resp_1","conversation":"c","input":[{"encrypted_content":"a/b"},{"id":"rs_1"},{"id":"msg_1"}]`,
 		},
 		"a response that is not stored": {
-			wire.Responses, []string{`{"type":"response.created","response":{"id":"resp_1","store":false}}`}, `{"id":"resp_1","store":false}`, `"input":"a"`,
+			wire.Responses, []string{`{"type":"response.created","response":{"id":"resp_1","store":false}}`}, `{"id":"resp_1","store":false,"output":[{"id":"msg_1","role":"assistant"}]}`, `"input":"a"`,
 		},
 		"a signature in pieces, and a redacted block": {
 			wire.Messages,
@@ -138,11 +139,12 @@ func TestIssuedStateMatchesWhatComesBack(t *testing.T) {
 			wire.Chat, []string{`{"id":"a","choices":[{"delta":` + call + `}]}`}, `{"id":"a","choices":[{"message":` + call + `}]}`, `"messages":[` + call + `]`,
 		},
 	} {
-		want := mustRead(t, tc.api, `{"model":"m",`+tc.next+`}`).State
+		next := mustRead(t, tc.api, `{"model":"m",`+tc.next+`}`)
+		want := next.State
 		if got := issuedBy(t, tc.api, []byte("data: "+strings.Join(tc.events, "\n\ndata: ")+"\n\n")); !slices.Equal(got, want) {
 			t.Errorf("%s: the stream issued %v, want %v", name, got, want)
 		}
-		if got := tc.api.Issued([]byte(tc.answer)); !slices.Equal(got, want) {
+		if got := next.Kept(tc.api.Issued([]byte(tc.answer))); !slices.Equal(got, want) {
 			t.Errorf("%s: the answer issued %v, want %v", name, got, want)
 		}
 	}

@@ -45,9 +45,9 @@ type Stream struct {
 	outputs  int
 	usage    Usage
 
-	// issued is the state issued so far, of which the last untaken are yet to be reported.
-	issued  []State
-	untaken int
+	// issued is the state issued so far, of which the first taken have been reported.
+	issued idSet
+	taken  int
 	// signature digests the pieces of the open thinking block's signature.
 	signature hash.Hash
 	// eventful says that the event at hand did more than carry output.
