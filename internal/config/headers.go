@@ -11,7 +11,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-const authorization = "Authorization"
+const authorization, bearer = "Authorization", "bearer"
 
 // managedHeaders frame the request or encode the answer, which the proxy must be able to read.
 var managedHeaders = []string{
@@ -61,6 +61,9 @@ func (c checker) headerName(name string) string {
 }
 
 func (c checker) authHeader(auth string) string {
+	if auth == "" {
+		return ""
+	}
 	if strings.EqualFold(auth, bearer) {
 		return authorization
 	}

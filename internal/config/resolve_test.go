@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -81,7 +82,7 @@ func TestDefaults(t *testing.T) {
 	})
 	equal(t, "max_body", r.MaxBody, 32<<20)
 	e := r.Endpoints["a"]
-	equal(t, "endpoint", *e, Endpoint{Name: "a", Provider: "generic", URL: e.URL, AuthHeader: "Authorization", CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
+	equal(t, "endpoint", *e, Endpoint{Name: "a", Provider: provider.Generic, URL: e.URL, AuthHeader: "Authorization", CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
 }
 
 func TestTargetSettings(t *testing.T) {
@@ -167,9 +168,9 @@ func TestPresets(t *testing.T) {
 	describe := func(members string) string {
 		r := mustResolve(t, app(members, ""))
 		target, e := r.Policy.Targets[0], r.Endpoints["a"]
-		return fmt.Sprintf("%v %s %s %s %t %d", target.Models[0].APIs, e.AuthHeader, e.CapField, target.ColdStart, target.ProbeOnlySuspect, e.WarmLimit)
+		return fmt.Sprintf("%v %s %s %s %t %d", target.Models[0].APIs, e.AuthHeader, e.CapField, target.ColdStart, target.ProbeOnlySuspect, e.Provider.WarmLimit)
 	}
-	for name := range presets {
+	for _, name := range provider.Names() {
 		equal(t, name, describe(`,"provider":"`+name+`"`), want[name])
 	}
 	equal(t, "overridden ollama",
@@ -230,12 +231,12 @@ func TestResolvedListsAreNotShared(t *testing.T) {
 
 func TestResume(t *testing.T) {
 	for members, want := range map[string]string{
-		`,"provider":"vllm"`:                ResumeContinue,
-		`,"provider":"sglang"`:              ResumeContinue,
-		`,"provider":"llamacpp"`:            ResumePrefill,
+		`,"provider":"vllm"`:                provider.ResumeContinue,
+		`,"provider":"sglang"`:              provider.ResumeContinue,
+		`,"provider":"llamacpp"`:            provider.ResumePrefill,
 		`,"provider":"openai"`:              "",
 		`,"provider":"vllm","resume":"off"`: "",
-		`,"resume":"prefill"`:               ResumePrefill,
+		`,"resume":"prefill"`:               provider.ResumePrefill,
 	} {
 		equal(t, members, mustResolve(t, app(members, "")).Endpoints["a"].Resume, want)
 	}

@@ -1,5 +1,5 @@
 // Package config holds the plugin's settings: their JSON form, their checks,
-// the provider presets, and the resolved form that the rest of the plugin uses.
+// and the resolved form that the rest of the plugin uses.
 package config
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 )
 
 // DefaultClass is the class of a request that no rule classifies.
@@ -66,20 +67,22 @@ type Jobs struct {
 // Endpoint says how to talk to one target.
 type Endpoint struct {
 	Name string
-	// Provider is the preset's name.
-	Provider string
+	// Provider gave the defaults of the fields below.
+	Provider *provider.Provider
 	// Region is the target's own, or else the local one. It may be empty.
 	Region string
 	// URL is the base URL, with no trailing slash. It may have a query.
 	URL *url.URL
 	// AuthHeader is the canonical name of the key's header. "Authorization" means a bearer token.
 	AuthHeader string
+	// AuthWritten says that the operator chose that header.
+	AuthWritten bool
 	// Key is nil when the target needs none, and with Passthrough.
 	Key *Secret
 	// Passthrough sends the caller's own key.
 	Passthrough bool
 	Headers     []Header
-	// Resume is how the target continues an answer: ResumeContinue, ResumePrefill, or "" if it cannot.
+	// Resume is how the target continues an answer: provider.ResumeContinue, provider.ResumePrefill, or "" if it cannot.
 	Resume string
 	// StateGroup is shared by targets that accept each other's provider-bound state. It may be empty.
 	StateGroup string
@@ -89,17 +92,9 @@ type Endpoint struct {
 	// MetricsURL is empty when the target has no queue gauges.
 	MetricsURL string
 	DependsOn  []string
-	// WarmLimit caps idle connections for a server on which each one holds a thread; 0 means no cap.
-	WarmLimit int
 	// Transport holds the stock options, unprovisioned. It is nil when none are set.
 	Transport *reverseproxy.HTTPTransport
 }
-
-// The ways in which a target continues an answer.
-const (
-	ResumeContinue = "continue_final_message"
-	ResumePrefill  = "prefill"
-)
 
 // Header is an extra request header. Its value is treated as a secret.
 type Header struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -20,22 +21,21 @@ const regionKey = "region"
 
 func (t Target) resolve(c checker, name, localRegion string, probe probing) (admission.Target, *Endpoint) {
 	base := c.at("url").called("the URL").baseURL(t.URL)
-	provider := c.at("provider").oneOf(t.Provider, genericProvider, sortedKeys(presets)...)
-	preset := presets[provider]
+	preset := provider.Named(c.at("provider").oneOf(t.Provider, provider.Generic.Name, provider.Names()...))
 	probe = t.Probe.over(c.at("probe"), probe)
 
 	endpoint := &Endpoint{
 		Name:        name,
-		Provider:    provider,
-		Resume:      c.at("resume").resume(t.Resume, preset.resume),
+		Provider:    preset,
+		Resume:      c.at("resume").resume(t.Resume, preset.Resume),
 		StateGroup:  c.at("state_group").optionalName(t.StateGroup),
 		Passthrough: strings.EqualFold(strings.TrimSpace(t.APIKey), "passthrough"),
 		Region:      cmp.Or(c.at("region").optionalName(t.Region), localRegion),
 		URL:         base,
-		AuthHeader:  c.at("auth").authHeader(cmp.Or(t.Auth, preset.auth)),
-		CapField:    c.at("cap_field").oneOf(t.CapField, preset.capField, capFields...),
+		AuthHeader:  cmp.Or(c.at("auth").authHeader(t.Auth), preset.KeyHeader),
+		AuthWritten: t.Auth != "",
+		CapField:    c.at("cap_field").oneOf(t.CapField, preset.CapField, provider.MaxTokens, provider.MaxCompletionTokens, "n_predict"),
 		ProbePrompt: probe.prompt,
-		WarmLimit:   preset.warmLimit,
 		Transport:   t.Transport.resolve(c.at("transport"), base),
 	}
 	if !endpoint.Passthrough {
@@ -55,7 +55,7 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		endpoint.DependsOn = append(endpoint.DependsOn, at.url(dependency).String())
 	}
 
-	apis := c.at("apis").someOf(t.APIs, preset.apis, wire.Names())
+	apis := c.at("apis").someOf(t.APIs, preset.APIs, wire.Names())
 	target := admission.Target{
 		Name:             name,
 		Address:          base.String(),
@@ -67,9 +67,9 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		Weight:           c.at("weight").count(t.Weight, 1),
 		UseOn:            c.at("use_on").useOn(t.UseOn),
 		Capacity:         c.at("capacity").count(t.Capacity, 0),
-		ColdStart:        c.at("cold_start").duration(t.ColdStart, preset.coldStart),
+		ColdStart:        c.at("cold_start").duration(t.ColdStart, preset.ColdStart),
 		ProbeInterval:    probe.interval,
-		ProbeOnlySuspect: probe.when == probeSuspect || (probe.when == "" && preset.probeOnlySuspect),
+		ProbeOnlySuspect: probe.when == probeSuspect || (probe.when == "" && preset.ProbeOnlySuspect),
 	}
 	if probe.when == probeNever || endpoint.Passthrough {
 		target.ProbeInterval = 0
@@ -82,7 +82,7 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 
 func (c checker) resume(written, fallback string) string {
 	const off = "off"
-	if how := c.oneOf(written, fallback, ResumeContinue, ResumePrefill, off); how != off {
+	if how := c.oneOf(written, fallback, provider.ResumeContinue, provider.ResumePrefill, off); how != off {
 		return how
 	}
 	return ""

@@ -128,9 +128,7 @@ func (t *Target) forAdmission(capacity int) admission.Target {
 // dialer makes clients that have no connection yet.
 type dialer struct {
 	ctx      caddy.Context
-	endpoint config.Endpoint
-	// transport is kept as JSON, since provisioning uses its settings up.
-	transport []byte
+	endpoint *config.Endpoint
 }
 
 // newDialer provisions no app, unless the target's trust lives in Caddy's own PKI or storage.
@@ -153,15 +151,10 @@ func (t *Target) newDialer(ctx context.Context) (*dialer, context.CancelFunc, er
 		}
 	}
 	caddyCtx, cancel := caddy.NewContext(parent)
-	return &dialer{ctx: caddyCtx, endpoint: *t.endpoint, transport: transport}, cancel, nil
+	return &dialer{ctx: caddyCtx, endpoint: t.endpoint}, cancel, nil
 }
 
 // client shares its connections with any earlier client that is still open.
 func (d *dialer) client() (*upstream.Client, error) {
-	endpoint := d.endpoint
-	endpoint.Transport = nil
-	if err := json.Unmarshal(d.transport, &endpoint.Transport); err != nil {
-		return nil, err
-	}
-	return upstream.NewClient(d.ctx, &endpoint)
+	return upstream.NewClient(d.ctx, d.endpoint)
 }

@@ -52,6 +52,8 @@ type Trace struct {
 	// Connected is zero if there never was a connection.
 	Connected time.Time
 	Reused    bool
+	// Repeats counts the times that the request was sent again within the call.
+	Repeats int
 	// HeldBack is the time that an injected fault took before that.
 	HeldBack time.Duration
 	// Responded is when the response's header came, and Status its own status. Both are zero without one.
@@ -92,7 +94,8 @@ func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
 	if failure == nil {
 		return &x.answer, nil
 	}
-	if x.close(); continues && failure.Cause == wire.Rejected {
+	x.close()
+	if continues && failure.Cause == wire.Rejected {
 		// The caller's request was sound, and another target may take the continuation.
 		failure.Cause, failure.declined = wire.Refused, true
 	}
@@ -132,10 +135,18 @@ func (x *exchange) transmit(request *http.Request) (*http.Response, error) {
 	if err == nil || x.call.SendOnce || !x.call.Trace.Reused || time.Since(x.call.Trace.Connected) > staleWithin || x.ctx.Err() != nil {
 		return response, err
 	}
-	if request = request.Clone(request.Context()); request.GetBody != nil {
-		request.Body, _ = x.sent.open() // it fails only after the round trip
+	// Whatever closed that connection may have closed every idle one.
+	return x.client.pool.fresh.RoundTrip(x.repeat(request))
+}
+
+// repeat returns a request that has been sent, ready to be sent again.
+func (x *exchange) repeat(request *http.Request) *http.Request {
+	x.call.Trace.Repeats++
+	again := request.Clone(request.Context())
+	if again.GetBody != nil {
+		again.Body, _ = x.sent.open() // it fails only after the round trip
 	}
-	return x.client.pool.transport.RoundTrip(request)
+	return again
 }
 
 // staleWithin is a round trip across the world, by when a closed connection has shown itself.

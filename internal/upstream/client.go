@@ -16,7 +16,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 // Client reaches one target. It is safe for concurrent use.
@@ -73,7 +72,7 @@ func (c *Client) LogFailure(message string, f *Failure, fields ...zap.Field) {
 		return
 	}
 	level := zapcore.DebugLevel
-	if f.Cause != wire.Rejected && f.Cause != wire.ContextTooLong && !f.CallersOwn {
+	if !f.Cause.BlamesRequest() && !f.CallersOwn {
 		c.warnings.Do(func() { level = zapcore.WarnLevel })
 	}
 	c.log.Log(level, message, append(fields, zap.String("target", c.Name), zap.Int("status", f.Status), zap.Error(f))...)

@@ -24,8 +24,7 @@ type Failure struct {
 	Header http.Header
 	Body   []byte
 	// InStream says that Body is an error found inside a 200.
-	InStream   bool
-	RetryAfter time.Duration
+	InStream bool
 	// Err is what the proxy observed, for the log.
 	Err error
 	// Cancelled says that our side gave up first.
@@ -54,7 +53,7 @@ func (f *Failure) Outcome() admission.Outcome {
 		result = admission.Rejected
 	case wire.ContextTooLong:
 		result = admission.TooLong
-	case wire.TooLarge:
+	case wire.TooLarge, wire.Unsupported, wire.ReasoningRefused:
 		result = admission.Skipped
 	case wire.RateLimited:
 		result = admission.RateLimited
@@ -105,13 +104,10 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 // reported takes an error that the target sent, with its status or inside a 200.
 func (x *exchange) reported(status int, body []byte) *Failure {
 	body = x.secrets.scrub(append([]byte(nil), body...))
-	failure := &Failure{ProviderError: wire.ReadError(status, body), Header: x.answer.Response.Header, Body: body, InStream: status == http.StatusOK}
+	header := x.answer.Response.Header
+	failure := &Failure{ProviderError: x.client.Provider.ReadError(status, header, body, time.Now()), Header: header, Body: body, InStream: status == http.StatusOK}
 	failure.CallersOwn = x.client.Passthrough && failure.Status != http.StatusProxyAuthRequired &&
 		(failure.Cause == wire.BadKey || failure.Cause == wire.OutOfCredit || failure.Cause == wire.RateLimited)
-	// Anthropic has sent Retry-After with a 200, where it means nothing.
-	if !failure.InStream && (failure.Cause == wire.RateLimited || failure.Cause == wire.Overloaded || failure.Cause == wire.ServerError) {
-		failure.RetryAfter = wire.RetryAfter(x.answer.Response.Header, time.Now())
-	}
 	return failure
 }
 

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -37,6 +39,7 @@ func clientOf(t testing.TB, address string, endpoint config.Endpoint) *Client {
 	if endpoint.Name = "a"; endpoint.AuthHeader == "" {
 		endpoint.AuthHeader = "Authorization"
 	}
+	endpoint.Provider = cmp.Or(endpoint.Provider, provider.Generic)
 	ctx, cancel := caddy.NewContext(caddy.Context{Context: t.Context()})
 	t.Cleanup(cancel)
 	client, err := NewClient(ctx, &endpoint)

@@ -31,10 +31,11 @@ func (c *Client) Get(ctx context.Context, address string) (*http.Response, error
 
 // MostWarm is the most connections that are worth keeping warm, or 0 for no limit.
 func (c *Client) MostWarm() int {
-	if most := c.pool.transport.MaxConnsPerHost; most > 0 && (c.WarmLimit == 0 || most < c.WarmLimit) {
+	limit := c.Provider.WarmLimit
+	if most := c.pool.transport.MaxConnsPerHost; most > 0 && (limit == 0 || most < limit) {
 		return most
 	}
-	return c.WarmLimit
+	return limit
 }
 
 // Connections counts the open connections, and the calls that are using them.

@@ -1,10 +1,12 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -36,6 +38,8 @@ var pools = caddy.NewUsagePool()
 // pool is one target's connections.
 type pool struct {
 	transport *reverseproxy.HTTPTransport
+	// fresh has the same settings, and dials for every request.
+	fresh *reverseproxy.HTTPTransport
 	// aside reaches gauges and dependencies on other origins.
 	aside      *http.Transport
 	open, busy atomic.Int64
@@ -44,21 +48,21 @@ type pool struct {
 // Destruct implements caddy.Destructor.
 func (p *pool) Destruct() error {
 	p.aside.CloseIdleConnections()
-	return p.transport.Cleanup()
+	return errors.Join(p.fresh.Cleanup(), p.transport.Cleanup())
 }
 
 type poolKey [sha256.Size]byte
 
 func acquirePool(ctx caddy.Context, endpoint *config.Endpoint) (*pool, poolKey, error) {
-	transport := endpoint.Transport
-	if transport == nil {
-		transport = new(reverseproxy.HTTPTransport)
+	settings, err := json.Marshal(cmp.Or(endpoint.Transport, new(reverseproxy.HTTPTransport)))
+	if err != nil {
+		return nil, poolKey{}, err
 	}
-	key, err := keyOf(endpoint, transport)
+	key, err := keyOf(endpoint, settings)
 	if err != nil {
 		return nil, key, err
 	}
-	value, _, err := pools.LoadOrNew(key, func() (caddy.Destructor, error) { return newPool(ctx, transport) })
+	value, _, err := pools.LoadOrNew(key, func() (caddy.Destructor, error) { return newPool(ctx, settings) })
 	if err != nil {
 		return nil, key, err
 	}
@@ -66,11 +70,7 @@ func acquirePool(ctx caddy.Context, endpoint *config.Endpoint) (*pool, poolKey, 
 }
 
 // keyOf covers the contents of certificate files, so that a reload picks up renewed ones.
-func keyOf(endpoint *config.Endpoint, transport *reverseproxy.HTTPTransport) (poolKey, error) {
-	settings, err := json.Marshal(transport)
-	if err != nil {
-		return poolKey{}, err
-	}
+func keyOf(endpoint *config.Endpoint, settings []byte) (poolKey, error) {
 	identity := fmt.Appendf(nil, "%q %s %s %s", endpoint.Name, endpoint.URL.Scheme, endpoint.URL.Host, settings)
 	tls := gjson.GetBytes(settings, "tls")
 	for _, field := range []string{"client_certificate_file", "client_certificate_key_file", "root_ca_pem_files", "ca.pem_files"} {
@@ -89,26 +89,43 @@ func keyOf(endpoint *config.Endpoint, transport *reverseproxy.HTTPTransport) (po
 	return sha256.Sum256(identity), nil
 }
 
-func newPool(ctx caddy.Context, stock *reverseproxy.HTTPTransport) (*pool, error) {
-	if stock.KeepAlive == nil {
-		stock.KeepAlive = new(reverseproxy.KeepAlive)
+func newPool(ctx caddy.Context, settings []byte) (*pool, error) {
+	p := new(pool)
+	var err error
+	p.transport, err = p.provision(ctx, settings, true)
+	if err != nil {
+		return nil, err
 	}
-	if stock.KeepAlive.MaxIdleConnsPerHost == 0 {
-		stock.KeepAlive.MaxIdleConnsPerHost = idleConnections
+	p.fresh, err = p.provision(ctx, settings, false)
+	if err != nil {
+		return nil, errors.Join(err, p.transport.Cleanup())
+	}
+	inner := p.transport.Transport
+	p.aside = &http.Transport{Proxy: inner.Proxy, IdleConnTimeout: inner.IdleConnTimeout}
+	if inner.TLSClientConfig != nil {
+		p.aside.TLSClientConfig = inner.TLSClientConfig.Clone()
+		p.aside.TLSClientConfig.ServerName, p.aside.TLSClientConfig.NextProtos = "", nil
+	}
+	return p, nil
+}
+
+// provision makes a stock transport whose connections the pool counts.
+func (p *pool) provision(ctx caddy.Context, settings []byte, keepsConnections bool) (*reverseproxy.HTTPTransport, error) {
+	stock := new(reverseproxy.HTTPTransport)
+	if err := json.Unmarshal(settings, stock); err != nil {
+		return nil, err
+	}
+	stock.KeepAlive = cmp.Or(stock.KeepAlive, new(reverseproxy.KeepAlive))
+	stock.KeepAlive.MaxIdleConnsPerHost = cmp.Or(stock.KeepAlive.MaxIdleConnsPerHost, idleConnections)
+	if !keepsConnections {
+		stock.KeepAlive.Enabled = new(false)
 	}
 	if err := stock.Provision(ctx); err != nil {
 		return nil, err
 	}
 	inner := stock.Transport
-	p := &pool{transport: stock, aside: &http.Transport{Proxy: inner.Proxy, IdleConnTimeout: inner.IdleConnTimeout}}
-	if inner.TLSClientConfig != nil {
-		p.aside.TLSClientConfig = inner.TLSClientConfig.Clone()
-		p.aside.TLSClientConfig.ServerName, p.aside.TLSClientConfig.NextProtos = "", nil
-	}
 	inner.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout}
-	if inner.TLSHandshakeTimeout == 0 {
-		inner.TLSHandshakeTimeout = handshakeTimeout
-	}
+	inner.TLSHandshakeTimeout = cmp.Or(inner.TLSHandshakeTimeout, handshakeTimeout)
 	dial := inner.DialContext
 	inner.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
@@ -118,7 +135,7 @@ func newPool(ctx caddy.Context, stock *reverseproxy.HTTPTransport) (*pool, error
 		p.open.Add(1)
 		return &countedConn{Conn: conn, uncount: sync.OnceFunc(func() { p.open.Add(-1) })}, nil
 	}
-	return p, nil
+	return stock, nil
 }
 
 type countedConn struct {

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/testenv"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -80,9 +82,9 @@ var recordedErrors = map[string]wire.Cause{
 	"llama.cpp/error_context_chat_stream.http":     wire.ContextTooLong,
 	"llama.cpp/error_context_messages_stream.http": wire.ContextTooLong,
 	"llama.cpp/error_bad_json.http":                wire.Rejected,
-	"llama.cpp/error_n_above_slots.http":           wire.Rejected,
+	"llama.cpp/error_n_above_slots.http":           wire.Unsupported,
 	"llama.cpp/error_no_messages.http":             wire.Rejected,
-	"llama.cpp/error_previous_response_id.http":    wire.Rejected,
+	"llama.cpp/error_previous_response_id.http":    wire.Unsupported,
 }
 
 func readStream(t *testing.T, stream *wire.Stream, events []event) reading {
@@ -99,7 +101,7 @@ func readStream(t *testing.T, stream *wire.Stream, events []event) reading {
 		case kind == wire.Output && got.firstOutput == never:
 			got.firstOutput = i
 		case kind == wire.Failure:
-			got.cause = wire.ReadError(200, []byte(e.data)).Cause
+			got.cause = provider.Generic.ReadError(200, nil, []byte(e.data), time.Time{}).Cause
 			fallthrough
 		case kind == wire.End:
 			got.last = i
@@ -149,7 +151,7 @@ func TestRecordedErrors(t *testing.T) {
 	for name, want := range recordedErrors {
 		t.Run(name, func(t *testing.T) {
 			status, body := recorded(t, name)
-			if got := wire.ReadError(status, body); got.Cause != want || got.Status != status || got.Message == "" {
+			if got := provider.Generic.ReadError(status, nil, body, time.Time{}); got.Cause != want || got.Status != status || got.Message == "" {
 				t.Errorf("got %+v, want %s with status %d and a message", got, want, status)
 			}
 		})

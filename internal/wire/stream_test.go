@@ -2,7 +2,9 @@ package wire_test
 
 import (
 	"testing"
+	"time"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -102,7 +104,7 @@ func TestOwnErrorEventsMakeSDKsRaise(t *testing.T) {
 			t.Fatalf("%s: %q is not one event that raises", api.Name, raw)
 		}
 		for _, body := range [][]byte{[]byte(events[0].data), api.ErrorBody(problem)} {
-			if got := wire.ReadError(503, body); got.Code != problem.Code || got.Message != problem.Message {
+			if got := provider.Generic.ReadError(503, nil, body, time.Time{}); got.Code != problem.Code || got.Message != problem.Message {
 				t.Errorf("%s: %s reads back as %+v", api.Name, body, got)
 			}
 		}

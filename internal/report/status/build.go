@@ -104,7 +104,7 @@ func (in Inputs) targets(lineups []Lineup, now time.Time) []Target {
 	return convert(in.Config.Policy.Targets, func(t admission.Target) Target {
 		endpoint := in.Config.Endpoints[t.Name]
 		target := Target{
-			Name: t.Name, Region: endpoint.Region, Provider: endpoint.Provider, Tier: t.Tier,
+			Name: t.Name, Region: endpoint.Region, Provider: endpoint.Provider.Name, Tier: t.Tier,
 			Drained: drained[t.Name], Fault: in.fault(t.Name, now), InFlight: inFlight[t.Name], Capacity: t.Capacity,
 		}
 		if in.Connections != nil {
