@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
@@ -67,9 +68,8 @@ func (p *payload) releaseIfUnused() {
 func (p *payload) shrink(ladder degrade.Ladder) (steps []string, shrunk *wire.Request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if ladder.MaxPrompt > 0 {
-		body, applied := degrade.TrimBody(p.request.API.Name, p.request.Body(), ladder.MaxPrompt)
-		p.trimmed = reread(p.request.API, body, applied)
+	if trimmed, changed := p.request.Trimmed(ladder.MaxPrompt); changed {
+		p.trimmed = trimmed
 	}
 	p.maxOutput = ladder.MaxOutput
 	shrunk, capped := p.shaped("max_tokens")
@@ -87,23 +87,5 @@ func (p *payload) shrink(ladder degrade.Ladder) (steps []string, shrunk *wire.Re
 }
 
 func (p *payload) shaped(capField string) (request *wire.Request, capped bool) {
-	if request = p.request; p.trimmed != nil {
-		request = p.trimmed
-	}
-	if p.maxOutput > 0 {
-		body, applied := degrade.CapBody(request.API.Name, request.Body(), p.maxOutput, capField)
-		if edited := reread(request.API, body, applied); edited != nil {
-			return edited, true
-		}
-	}
-	return request, false
-}
-
-// reread returns nil for a body that was not edited.
-func reread(api *wire.API, body []byte, edited bool) *wire.Request {
-	if !edited {
-		return nil
-	}
-	request, _ := wire.ReadRequest(api, body) // an edit keeps a body valid
-	return request
+	return cmp.Or(p.trimmed, p.request).Capped(p.maxOutput, capField)
 }

@@ -41,7 +41,7 @@ func (c *contest) transcript(request *wire.Request) *wire.Transcript {
 
 // holdLimit is how much of a stream is kept back until it is whole, or 0.
 func (c *contest) holdLimit() int64 {
-	if c.terms.rules.Midstream == config.MidstreamHold && c.request.Stream && !c.request.API.Auxiliary {
+	if c.terms.rules.Midstream == config.MidstreamHold && c.request.Stream && !c.request.API.Auxiliary && !c.request.Background {
 		return c.terms.rules.HoldLimit
 	}
 	return 0

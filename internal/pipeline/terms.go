@@ -30,6 +30,11 @@ func (g *Gateway) newTerms(class, model string) terms {
 // describe tells admission what the body asks for.
 func (t *terms) describe(request *wire.Request, caller caller, received time.Time) {
 	t.API, t.Stream, t.Untimed = request.API.Name, request.Stream, request.API.Auxiliary
+	if request.Background {
+		// Its first event says only that it is queued, and a backup that lost would run on and be paid for.
+		t.Untimed, t.NoBackup = true, true
+	}
+	t.ServiceTier = request.ServiceTier
 	t.PromptTokens, t.MaxOutput, t.Conversation = request.PromptTokens, request.MaxOutput, request.Conversation
 	t.Credential, t.Received = caller.credential(), received
 }
@@ -81,7 +86,7 @@ func (t *terms) applyTenant(tenant *config.Tenant) *wire.Problem {
 // checkReroute refuses a request that could get round its restrictions at the target.
 func (t *terms) checkReroute(request *wire.Request, tenant *config.Tenant) *wire.Problem {
 	field, limitedModels := request.Reroute, tenant != nil && tenant.Models != nil
-	if field != "" && (t.SameRegion || len(t.Requirements) > 0 || limitedModels && field == "models") {
+	if field != "" && (t.SameRegion || len(t.Requirements) > 0 || limitedModels && request.ReroutesModel()) {
 		return wire.NewProblem(http.StatusForbidden, "reroute_forbidden",
 			"This request is restricted to certain targets or models, and %q could send it elsewhere. Remove that field.", field)
 	}
