@@ -76,12 +76,15 @@ func (a *App) Provision(ctx caddy.Context) error {
 	if a.durable, err = durable.Acquire(resolved.Store, log); err != nil {
 		return fmt.Errorf("store: %w", err)
 	}
-	resolved.Policy.OnDecision, resolved.Policy.OnCooldown = a.decided, a.durable.Cooldown
+	router, err := process.ledger.Bind(resolved.Policy, admission.Listener{OnDecision: a.decided, OnCooldown: a.durable.Cooldown})
+	if err != nil {
+		return err
+	}
 	a.ctx, a.latest, a.ready = ctx, make(map[*caddyhttp.Server]*pipeline.Proxy), sync.OnceFunc(a.prepare)
 	a.gateway = &pipeline.Gateway{
-		Config: resolved, Router: process.ledger.Bind(resolved.Policy), Clients: make(map[string]*upstream.Client),
+		Config: resolved, Router: router, Clients: make(map[string]*upstream.Client),
 		Memory: &process.memory, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins,
-		Log: log, OnRequest: finished,
+		Log: log, OnRequest: finished, OnDecision: a.decided,
 	}
 	for name, endpoint := range resolved.Endpoints {
 		client, err := upstream.NewClient(ctx, endpoint)
@@ -150,15 +153,24 @@ func (a *App) Start() error {
 	a.stopBackground = cancel
 	for _, target := range a.gateway.Config.Policy.Targets {
 		client := a.gateway.Clients[target.Name]
+		monitor, err := a.gateway.Router.Monitor(target.Name)
+		if err != nil {
+			cancel()
+			return err
+		}
 		options := probes.Options{
-			Router: a.gateway.Router, Target: target.Name, Client: probes.Upstream{Client: client},
+			Monitor: monitor, Client: probes.Upstream{Client: client},
 			MetricsURL: client.MetricsURL, DependsOn: client.DependsOn,
 			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(),
 			OnError: func(err error) {
 				a.gateway.Log.Warn("watching a target", zap.String("target", target.Name), zap.Error(err))
 			},
 		}
-		a.background.Go(func() { probes.Run(ctx, options) })
+		a.background.Go(func() {
+			if err := probes.Run(ctx, options); err != nil {
+				options.OnError(err)
+			}
+		})
 	}
 	a.background.Go(func() { a.reviewModes(ctx) })
 	a.background.Go(func() { a.watchKeyFiles(ctx) })
@@ -219,6 +231,9 @@ func (a *App) Cleanup() error {
 		return err
 	}
 	err = errors.Join(err, a.durable.Release())
+	if a.gateway == nil {
+		return err
+	}
 	a.gateway.Router.Close()
 	a.gateway.Modes.Release()
 	for _, client := range a.gateway.Clients {

@@ -2,173 +2,163 @@ package admission
 
 import (
 	"container/list"
+	"fmt"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/hedge"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 )
 
-// Result says how an attempt ended.
-type Result string
-
-// The results.
 const (
-	// Completed is a whole answer.
-	Completed Result = "completed"
-	// Cancelled is an attempt given up by our side: the client left, or another attempt won.
-	Cancelled Result = "cancelled"
-	// Rejected is the request's own fault. It says nothing about the target.
-	Rejected Result = "rejected"
-	// Skipped says that this target cannot take this request, though another may.
-	Skipped Result = "skipped"
-	// TooLong says that the prompt exceeds the model's context window.
-	TooLong Result = "too_long"
-	// Failed is any fault of the target that has no result of its own, before or after the first token.
-	Failed      Result = "failed"
-	TimedOut    Result = "timed_out"
-	RateLimited Result = "rate_limited"
-	NotServed   Result = "not_served"
-	KeyRefused  Result = "key_refused"
-	OutOfCredit Result = "out_of_credit"
+	// defaultCooldown follows a refusal that names no pause.
+	defaultCooldown = 5 * time.Second
+	// longestSetup is the most that a new connection is excused. Beyond it, the target is slow to accept.
+	longestSetup = time.Second
+	// handlingShare of the objective is the most that one request's own slowness adds to the handling time.
+	handlingShare = 0.05
 )
-
-// Outcome describes the end of an attempt.
-type Outcome struct {
-	Result Result
-	// RetryAfter is the pause that the target asked for, or 0.
-	RetryAfter time.Duration
-	// Streaming is the time spent waiting on the target after the first token,
-	// and LongestGap the longest such wait. A slow client adds to neither.
-	Streaming, LongestGap time.Duration
-	OutputTokens          int
-}
 
 // Attempt is one try at one target, for a request or as a probe. It holds a slot until it is finished.
 type Attempt struct {
-	seat
+	backend *backend
 	// race is nil for a probe.
-	race           *Race
-	modelName, api string
-	startedAt      time.Time
-	promptTokens   int
-	// credential is 0 unless the target was given the caller's own key.
-	credential uint64
-	// tier is the request's service tier.
-	tier string
-	// level and nodeLevel count the requests that were in flight when it began.
-	level, nodeLevel int
-	pace             pace
+	race              *Race
+	quota             limit.Key
+	api               string
+	promptTokens      int
+	streamed, reduced bool
+	pace              pace
+	// level and targetLevel count the requests that were in flight when it began.
+	level, targetLevel int
 	// setup is the time that a new connection costs it, and grace the time that a cold model may.
 	setup, grace time.Duration
-	timeout      time.Duration
+	// timeout bounds a probe's wait.
+	timeout time.Duration
 
-	// waiting is its entry in the deployment's list, until it has a first token or ends.
-	waiting    *list.Element
-	answeredAt time.Time
-	result     Result
-	// judged lists the objectives that it has been counted against.
-	judged []*Objective
-	// grade is the largest share of an objective that it has used.
-	grade float64
+	startedAt, answeredAt time.Time
+	result                Result
+	// running and waiting are its entries in the deployment's lists.
+	running, waiting *list.Element
+	// judged lists the objectives that it has been counted against, and share is the largest part of one that it has used.
+	judged []*objective
+	share  float64
 
-	overdue, trial, streamed, lost bool
+	// waits says that it may yet give the request's answer.
+	waits, overdue, late, trial bool
 	// stranded says that its target was excluded while it waited.
 	stranded bool
 	// paused says that it failed with a Retry-After, so its target may be tried again.
 	paused bool
-	// background marks a job, and replaces a backup that takes a cancelled attempt's place.
-	background, replaces bool
-	// blamed says that its failure stands in the lane's tally.
+	// blamed says that its failure stands against the target.
 	blamed bool
-	// dismissed says that it lost to an answer that then broke, so its target counts as untried.
-	dismissed bool
+	// lost says that another attempt took its place; dismissed, that this one's answer then broke, so its own target counts as untried.
+	lost, dismissed bool
 }
 
 // Target names where the attempt goes.
-func (a *Attempt) Target() string { return a.target.Name }
+func (a *Attempt) Target() string { return a.backend.target.Name }
 
 // Model is the name to send to the target.
-func (a *Attempt) Model() string { return a.modelName }
+func (a *Attempt) Model() string { return a.quota.Model }
 
 // Pattern is the target's configured pattern that matched the model.
-func (a *Attempt) Pattern() string { return a.model.Pattern }
+func (a *Attempt) Pattern() string { return a.backend.model.Pattern }
 
-func (r *Race) start(o *option, now time.Time) *Attempt {
-	a := &r.first
-	if len(r.attempts) > 0 {
-		a = new(Attempt)
+// occupy takes a slot. The connection counts as new until the attempt hears otherwise.
+func (b *backend) occupy(quota limit.Key, api string, now time.Time) *Attempt {
+	a := &Attempt{
+		backend: b, quota: quota, api: api, startedAt: now, setup: b.target.link.Setup, grace: b.coldStart(now),
+		level: b.deployment.running.Len(), targetLevel: b.target.slots.InFlight(),
 	}
-	a.occupy(r.seat(o), o.upstreamName(r.request.Model), now)
-	a.race, a.api, a.streamed = r, r.request.API, r.request.Stream
-	a.reduced, a.background, a.promptTokens, a.credential = r.request.Reduced, r.request.Background, r.request.PromptTokens, r.credential(o)
-	a.tier = r.request.ServiceTier
-	a.waiting = a.waitingList().PushBack(a)
-	if r.objective != nil {
-		a.pace = r.pace(o)
+	a.running = b.deployment.running.PushBack(a)
+	for _, slots := range b.bothSlots() {
+		slots.Hold(1)
 	}
-	r.attempts = append(r.attempts, a)
-	r.quota(o).spend(r.tokens())
-	if a.background {
-		o.node.jobs.start(now)
-		return a
-	}
-	if len(r.attempts) == 1 && r.ticket == 0 && !r.lastResort && r.looser == nil && !a.reduced {
-		r.flow.handling = smooth(r.flow.handling, min(now.Sub(r.request.Received), r.patience/20), 0.05)
-	}
-	r.flow.attempts.add(1, now)
-	r.flow.inFlight++
-	a.lane().inFlight++
 	return a
 }
 
-// occupy takes a slot. The connection counts as new until the attempt hears otherwise.
-func (a *Attempt) occupy(s seat, model string, now time.Time) {
-	*a = Attempt{seat: s, modelName: model, startedAt: now, level: s.deployment.inFlight, nodeLevel: s.node.inFlight, setup: s.node.link.Setup}
-	if s.cold(now) {
-		a.grace = s.target.ColdStart
+func (r *Race) start(b *backend, now time.Time) Step {
+	q, t := &r.q, r.q.route.traffic
+	a := b.occupy(q.quotaKey(b), q.API, now)
+	a.race, a.waits, a.streamed, a.reduced, a.promptTokens = r, true, q.Stream, q.Reduced, q.PromptTokens
+	if q.objective != nil {
+		a.pace = q.paceAt(b)
 	}
-	s.node.inFlight++
-	s.deployment.inFlight++
+	q.attempts = append(q.attempts, a)
+	b.deployment.quotas.Spend(a.quota, q.tokens())
+	if q.Background {
+		b.target.jobs.Start(now)
+		b.deployment.waitingJobs++
+		return Step{Action: Start, Attempt: a}
+	}
+	if len(q.attempts) == 1 && r.ticket == (limit.Ticket{}) && !q.lastResort && q.looser == nil && !q.Reduced {
+		t.handling = stats.Smooth(t.handling, min(now.Sub(q.Received), stats.Scale(q.patience, handlingShare)), trafficWeight)
+	}
+	a.waiting = b.deployment.waiting.PushBack(a)
+	t.attempts.Add(1, now)
+	t.inFlight++
+	b.inFlight++
+	return Step{Action: Start, Attempt: a}
 }
 
 // clockStart is when the target's own time began to run.
 func (a *Attempt) clockStart() time.Time { return a.startedAt.Add(a.setup + a.grace) }
 
+func (a *Attempt) answered() bool { return !a.answeredAt.IsZero() }
+
+// firstTokenTime leaves out what a new connection cost.
+func (a *Attempt) firstTokenTime() time.Duration {
+	return max(a.answeredAt.Sub(a.startedAt)-a.setup, time.Microsecond)
+}
+
+// lock returns the router to unlock.
+func (a *Attempt) lock() *Router {
+	a.backend.route.router.lock()
+	return a.backend.route.router
+}
+
 // Connected reports that the attempt has a connection. The cost of a new one is
 // kept apart from lateness, or each shift would eject the fallback that took it.
 func (a *Attempt) Connected(reused bool, now time.Time) {
-	const longestExcused = time.Second
-	a.router.lock()
-	defer a.router.unlock()
+	defer a.lock().unlock()
 	if !reused {
-		a.setup = max(a.setup, min(now.Sub(a.startedAt), longestExcused))
+		a.setup = max(a.setup, min(now.Sub(a.startedAt), longestSetup))
 		return
 	}
-	expected := a.setup
-	if a.setup = 0; a.race != nil && expected > timerSlack {
+	if a.race != nil && a.setup > hedge.TimerSlack {
 		a.race.wake()
+	}
+	a.setup = 0
+}
+
+// Allow reports the rate-limit headers of the attempt's response.
+func (a *Attempt) Allow(requests, tokens Allowance, now time.Time) {
+	if requests.Known || tokens.Known {
+		defer a.lock().unlock()
+		a.backend.deployment.quotas.Allow(a.quota, limit.Allowance(requests), limit.Allowance(tokens), now)
 	}
 }
 
 // FirstToken reports the first real output, or all of an answer that is not
 // streamed. It returns whether this attempt is the one to relay.
 func (a *Attempt) FirstToken(now time.Time) bool {
-	a.router.lock()
-	defer a.router.unlock()
+	defer a.lock().unlock()
 	if a.race != nil && !a.claim(now) {
 		return false
 	}
-	if !a.answeredAt.IsZero() || a.result != "" {
-		return !a.answeredAt.IsZero()
+	if !a.answered() && a.result == "" {
+		a.answeredAt = now
+		a.observeFirstToken(now)
 	}
-	a.answeredAt = now
-	a.observeFirstToken(now)
-	return true
+	return a.answered()
 }
 
 // Claim asks to relay a response that is no answer, such as the target's
-// rejection of the request. It returns false if another attempt has won.
+// rejection of the request. It returns false if another attempt has won, and for a probe.
 func (a *Attempt) Claim(now time.Time) bool {
-	a.router.lock()
-	defer a.router.unlock()
-	return a.claim(now)
+	defer a.lock().unlock()
+	return a.race != nil && a.claim(now)
 }
 
 func (a *Attempt) claim(now time.Time) bool {
@@ -177,38 +167,31 @@ func (a *Attempt) claim(now time.Time) bool {
 		return r.winner == a
 	}
 	r.winner = a
-	a.stopWaiting()
-	for _, other := range r.attempts {
-		if other.waiting != nil && other.startedAt.Before(a.startedAt) {
+	for _, other := range r.q.attempts {
+		if other.waits && other.startedAt.Before(a.startedAt) {
 			other.lose(now)
 		}
 		other.stopWaiting()
 	}
 	// A lone attempt leaves nothing to cancel, so its caller may sleep on.
-	if len(r.attempts) > 1 {
+	if len(r.q.attempts) > 1 {
 		r.wake()
 	}
 	return true
 }
 
-func (a *Attempt) waitingList() *list.List {
-	if a.background {
-		return &a.deployment.waitingJobs
-	}
-	return &a.deployment.waiting
-}
-
 func (a *Attempt) stopWaiting() {
-	if a.waiting != nil {
-		a.waitingList().Remove(a.waiting)
-		a.waiting = nil
+	if d := a.backend.deployment; a.waiting != nil {
+		d.waiting.Remove(a.waiting)
+	} else if a.waits {
+		d.waitingJobs--
 	}
+	a.waits, a.waiting = false, nil
 }
 
 // Finish ends the attempt and frees its slot. Later calls do nothing.
 func (a *Attempt) Finish(outcome Outcome, now time.Time) {
-	a.router.lock()
-	defer a.router.unlock()
+	defer a.lock().unlock()
 	a.finish(outcome, now)
 }
 
@@ -216,24 +199,66 @@ func (a *Attempt) finish(outcome Outcome, now time.Time) {
 	if a.result != "" {
 		return
 	}
+	b := a.backend
 	a.result = outcome.Result
-	a.node.inFlight--
-	a.deployment.inFlight--
+	if a.result == "" {
+		a.result = Cancelled
+	}
+	b.deployment.running.Remove(a.running)
+	for _, slots := range b.bothSlots() {
+		slots.Hold(-1)
+	}
 	if r := a.race; r == nil {
-		a.finishProbe(outcome, now)
+		a.observeProbe(outcome, now)
 	} else {
 		a.stopWaiting()
 		a.observeEnd(outcome, now)
-		if a.background {
-			a.finishJob(outcome, now)
+		if r.q.Background {
+			b.target.jobs.End(now)
 		} else {
-			r.flow.inFlight--
-			a.lane().inFlight--
+			b.route.traffic.inFlight--
+			b.inFlight--
 		}
 		if r.winner == nil {
 			r.wake()
 		}
 	}
-	a.deployment.quotas.tidy(now)
-	a.router.ledger.offerSlot(a.node, now)
+	b.route.router.ledger.offerSlot(b.target.server, now)
+}
+
+// cool starts the cooldown that the attempt's result asks for, if any.
+func (a *Attempt) cool(retryAfter time.Duration, now time.Time) {
+	b, key, kind, why := a.backend, a.quota, "cooldown", "it asked for a pause"
+	switch a.result {
+	case RateLimited:
+		why = "it is rate limited"
+	case NotServed:
+		why = "it does not have the model or route"
+	case KeyRefused:
+		kind, why = "held", "it refuses the key"
+	case OutOfCredit:
+		kind, why = "held", "its account is out of credit"
+	}
+	cooldown := limit.Cooldown{Until: now.Add(defaultCooldown)}
+	switch {
+	case kind == "held":
+		cooldown = limit.Cooldown{Until: now.Add(limit.LongestPause), Held: true}
+	case retryAfter > 0:
+		cooldown = limit.Cooldown{Until: now.Add(retryAfter), Firm: true}
+	case !a.result.denies():
+		return
+	}
+	if a.result != RateLimited {
+		key.Tier = ""
+	}
+	began, news := b.deployment.quotas.Pause(key, cooldown, now)
+	if key.Credential != 0 || key.Tier != "" {
+		return
+	}
+	if began {
+		b.decide(Decision{Kind: kind, Gate: GateReadiness, Reason: fmt.Sprintf("%s: out for %s", why, stats.Round(cooldown.Until.Sub(now)))}, now)
+	}
+	if l := b.route.router.ledger; news {
+		l.cooldowns = append(l.cooldowns, Cooldown{Target: a.Target(), Pattern: a.Pattern(), Model: a.Model(), Until: cooldown.Until})
+	}
 }

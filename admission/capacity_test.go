@@ -70,7 +70,7 @@ func TestQueueOfOtherClients(t *testing.T) {
 	w := quietWorld(chatClass(800*ms), local, near)
 	report := func(readings ...int) {
 		for _, waiting := range readings {
-			w.router.ReportQueue("local", waiting, 16, w.now())
+			w.monitor("local").ReportQueue(waiting, 16, w.now())
 			w.runFor(500 * ms)
 		}
 	}
@@ -78,7 +78,7 @@ func TestQueueOfOtherClients(t *testing.T) {
 	wantVerdict(t, w.assess("local"), GateCapacity, "", "it has room")
 	report(12)
 	wantVerdict(t, w.assess("local"), GateCapacity, "queueing", "12 wait in its queue")
-	w.runFor(QueueMemory)
+	w.runFor(5 * sec)
 	wantVerdict(t, w.assess("local"), GateCapacity, "", "it has room")
 	report(12, 12, 0, 0, 0, 0, 0, 0, 0, 0)
 	wantBetween(t, "the local share once the queue is gone", func() float64 {

@@ -32,7 +32,7 @@ func TestDrainIsNeverRelaxedAndWidensNothing(t *testing.T) {
 		w := newWorld(1, []Class{chatClass(800 * ms)}, local, near)
 		w.router.Drain("local", true, w.now())
 		local.Address = "moved"
-		w.router = w.ledger.Bind(Policy{LocalRegion: localRegion, Targets: []Target{local.Target, near.Target}, Classes: w.classes})
+		w.router = w.routerFor(Policy{LocalRegion: localRegion, Targets: []Target{local.Target, near.Target}, Classes: w.classes})
 		for _, edit := range []func(*call){
 			func(c *call) { c.NoFailover = true },
 			func(c *call) { c.SameRegion = true },
@@ -65,7 +65,7 @@ func TestHome(t *testing.T) {
 	a.Region, b.Region = "local", "local"
 	w := newWorld(1, []Class{chatClass(800 * ms)}, b, a, far)
 	w.router.Drain("a", true, w.now())
-	w.router.ReportDependency("a", "cache", w.now())
+	w.monitor("a").ReportDependency("cache", w.now())
 	for want, request := range map[string]Request{
 		"a":   {Model: testModel},
 		"b":   {Model: testModel, Only: []string{"far", "b"}},
@@ -84,7 +84,7 @@ func TestADrainGoesWithItsTarget(t *testing.T) {
 	w.router.Drain("local", true, w.now())
 	for _, targets := range [][]Target{{near.Target}, {local.Target, near.Target}} {
 		old := w.router
-		w.router = w.ledger.Bind(Policy{LocalRegion: "local", Targets: targets, Classes: w.classes})
+		w.router = w.routerFor(Policy{LocalRegion: "local", Targets: targets, Classes: w.classes})
 		old.Close()
 	}
 	wantPath(t, w.ask(), "local")

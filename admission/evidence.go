@@ -1,68 +1,120 @@
 package admission
 
 import (
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/latency"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 )
 
-// current reports whether the attempt began under the lane's present state.
-// Results from an earlier state are dropped.
-func (a *Attempt) current() bool {
-	lane := a.lane()
-	return !a.stranded && (!lane.excluded && !lane.recovering || !a.startedAt.Before(lane.since))
-}
+const (
+	// overdueShare is how often a healthy target is overdue at most: the mark lies at or above an estimate of its p99.
+	overdueShare = 0.025
+	// A busy server starts an answer for each one that ends. After endsWithoutAnswer it is stalled, not crowded.
+	endsWithoutAnswer = 3
+	// justLate multiplies the objective to give the sample of an attempt that was beaten. It clears the windows' precision.
+	justLate = 1.01
+)
+
+// counts reports whether the attempt began under the breaker's present state. Results from an earlier one are dropped.
+func (a *Attempt) counts() bool { return !a.stranded && a.backend.breaker.Counts(a.startedAt) }
 
 // crowded reports that the target was busy, not broken: today's limits would have sent the attempt elsewhere.
 func (a *Attempt) crowded(now time.Time) bool {
-	slots := a.deployment.crowding.slots(now)
-	return slots > 0 && a.level >= slots || a.nodeLevel > 0 && a.node.queue.full(a.nodeLevel, now) || a.inBacklog(now)
+	b := a.backend
+	return b.deployment.learned.Over(a.level, now) || a.targetLevel > 0 && b.target.gauge.Full(a.targetLevel, now) || a.inBacklog(now)
 }
 
 // inBacklog reports that every target is busy and this one is working through its
 // queue. A backup or an exclusion would then only take capacity away, and with
 // servers that ignore cancellation the overload would feed itself.
 func (a *Attempt) inBacklog(now time.Time) bool {
-	r := a.race
-	return r != nil && within(r.flow.overflowedAt, now, 2*r.usualPatience) && a.deployment.crowding.slots(now) > 0 &&
-		within(a.deployment.servedAt, now, r.usualPatience)
+	d := a.backend.deployment
+	return a.race != nil && stats.Within(a.backend.route.traffic.overflowedAt, now, 2*a.race.q.usualPatience) &&
+		d.learned.Limit(now) > 0 && stats.Within(d.servedAt, now, a.race.q.usualPatience)
 }
 
-func (a *Attempt) markOverdue(now time.Time) {
-	a.overdue = true
-	a.deployment.probing.suspect = true
-	if a.race.sizeKnown {
-		a.node.jobs.noteAnswer(true)
-	}
-	if a.race.sizeKnown && a.current() && !a.background {
-		a.deployment.overdueRun++
-		if !a.pace.guessed {
-			a.noteOverdue(now)
+// callersOwn reports a denial of the caller's own key or service tier, which says nothing about the target.
+func (a *Attempt) callersOwn() bool {
+	return a.result.denies() && a.backend.target.Passthrough || a.result == RateLimited && a.quota.Tier != ""
+}
+
+// modelsOwn reports a denial of one model under a wildcard, which must not exclude the others.
+func (a *Attempt) modelsOwn() bool { return a.result.denies() && isWildcard(a.Pattern()) }
+
+// review marks an attempt with no first token overdue, and then late, as time passes. It returns when to look again.
+func (a *Attempt) review(now time.Time) time.Time {
+	q, waited := &a.race.q, now.Sub(a.clockStart())
+	// The mark is the target's p99, or halfway from its p95 to half the objective if that is later: abnormal
+	// for the target, yet early enough that a growing queue is noticed while backups can still help.
+	mark := min(max(a.pace.p99, (a.pace.p95+q.limit/2)/2), q.limit)
+	if !a.overdue {
+		if waited < mark {
+			return a.clockStart().Add(mark)
 		}
+		a.markOverdue(now)
+	}
+	if waited < q.limit {
+		return a.clockStart().Add(q.limit)
+	}
+	if q.sizeKnown {
+		a.judgeTime(timing{objective: q.objective, took: max(waited, q.limit+1), allowed: q.limit}, now)
+	}
+	return time.Time{}
+}
+
+// markOverdue counts towards a stall, and cuts the learned limit if the overdue attempts are those that met a crowd.
+func (a *Attempt) markOverdue(now time.Time) {
+	b, d, q := a.backend, a.backend.deployment, &a.race.q
+	a.overdue, d.probing.suspect = true, true
+	if !q.sizeKnown || !a.counts() || q.Background {
+		return
+	}
+	d.overdueRun++
+	if a.pace.guessed || d.learned.Over(a.level, now) || a.inBacklog(now) {
+		return
+	}
+	d.learned.Overdue(limit.Sample{Level: a.level, Objective: q.limit}, now)
+	// Prompt answers that are long over cannot be what fills the server.
+	if d.endedRun >= endsWithoutAnswer || !stats.Within(d.promptAt, now, q.route.traffic.duration+2*q.limit) {
+		return
+	}
+	// A target whose p99 lies beyond the objective is overdue as often as that allows.
+	usual := overdueShare
+	if a.pace.p99 >= q.limit {
+		usual = max(usual, q.objective.misses.Allowed)
+	}
+	if level := d.learned.Cut(usual, q.route.traffic.attempts.PerSecond(now), d.normal[firstToken].P95(0), now); level > 0 {
+		reason := fmt.Sprintf("answers start late from %d requests in flight, so traffic above %d spills over", level, d.learned.Limit(now))
+		b.decide(Decision{Kind: "limited", Gate: GateCapacity, Reason: reason}, now)
 	}
 }
 
-// judgeLate counts the attempt against an objective, once.
-func (a *Attempt) judgeLate(t timing, now time.Time) {
-	objective, late := t.objective, t.late
-	if slices.Contains(a.judged, objective) || !a.current() || late && a.crowded(now) {
+// judgeTime counts the attempt against an objective, once.
+func (a *Attempt) judgeTime(t timing, now time.Time) {
+	b := a.backend
+	if slices.Contains(a.judged, t.objective) || !a.counts() || t.late() && a.crowded(now) {
 		return
 	}
-	a.judged = append(a.judged, objective)
-	a.noteObserved(now)
-	if late && a.grade > 1 && a.lane().excluded {
-		return
+	a.judged = append(a.judged, t.objective)
+	a.spareProbe(now)
+	if t.late() {
+		if a.late && b.breaker.Excluded() {
+			return
+		}
+		a.late = true
+		b.target.jobs.BackOff()
 	}
-	if late {
-		a.grade = failedGrade
-		a.node.jobs.backOff()
-	}
-	a.observeLateness(&a.lane().live, t, now)
+	b.observe(t.objective.misses, t.late(), t, now)
 }
 
-// noteObserved spares the target a probe. A job shows no first token, and a reduced request proves nothing.
-func (a *Attempt) noteObserved(now time.Time) {
-	if !a.background && !a.reduced {
-		a.lane().observedAt = now
+// spareProbe notes that live traffic shows how the target is. A job shows no first token, and a reduced request proves nothing.
+func (a *Attempt) spareProbe(now time.Time) {
+	if !a.race.q.Background && !a.reduced {
+		a.backend.observedAt = now
 	}
 }
 
@@ -71,109 +123,198 @@ func (a *Attempt) noteObserved(now time.Time) {
 func (a *Attempt) lose(now time.Time) {
 	a.stopWaiting()
 	a.lost = true
-	r, waited := a.race, now.Sub(a.clockStart())
-	if r.objective == nil || waited < a.pace.p95 || !a.current() || a.crowded(now) {
+	q, waited := &a.race.q, now.Sub(a.clockStart())
+	if q.objective == nil || waited < a.pace.p95 || !a.counts() || a.crowded(now) {
 		return
 	}
-	a.deployment.noteWait(max(waited, r.patience))
-	a.lane().beaten = true
-	if r.limit == r.class.limit(r.objective) {
-		a.record(r.objective.Metric, max(waited, scale(r.patience, 1.01)), now)
+	a.backend.deployment.noteWait(max(waited, q.patience))
+	a.backend.beaten = true
+	if q.limit == q.objective.limit {
+		a.record(q.objective.Metric.index(), max(waited, stats.Scale(q.patience, justLate)), now)
 	}
-	a.judgeLate(timing{objective: r.objective, took: waited, allowed: a.pace.p95, late: true, beaten: true}, now)
+	a.judgeTime(timing{objective: q.objective, took: waited, allowed: a.pace.p95, beaten: true}, now)
 }
 
-func (d *deployment) noteWait(wait time.Duration) { d.recentWait = smooth(d.recentWait, wait, 0.5) }
-
-func (a *Attempt) record(metric Metric, value time.Duration, now time.Time) {
-	window := &a.lane().windows[metric.index()]
+func (a *Attempt) record(metric int, value time.Duration, now time.Time) {
+	window := &a.backend.windows[metric]
 	if a.reduced {
-		window = &a.lane().reducedWindows[metric.index()]
+		window = &a.backend.reducedWindows[metric]
 	}
-	if !within(window.newestAt, now, tallyMemory) {
-		window.clear()
+	if !window.Fresh(now, windowMemory) {
+		*window = latency.Window{}
 	}
-	a.deployment.revision++
-	window.record(value, a.class.windowSize, now)
-}
-
-// firstTokenTime leaves out what a new connection cost.
-func (a *Attempt) firstTokenTime() time.Duration {
-	return max(a.answeredAt.Sub(a.startedAt)-a.setup, time.Microsecond)
+	window.Add(value, a.backend.route.class.windowSize, now)
 }
 
 func (a *Attempt) observeFirstToken(now time.Time) {
-	d, r := a.deployment, a.race
-	a.liftCooldown(now)
+	b, d := a.backend, a.backend.deployment
+	d.quotas.Answered(a.quota, a.startedAt, now)
+	d.servedAt, d.excused = now, 0
 	if !slices.Contains(d.apis, a.api) {
 		d.apis = append(d.apis, a.api)
 	}
-	if d.servedAt, d.excused = now, 0; r == nil {
+	if a.race == nil {
 		d.probing.unanswered--
 		return
 	}
-	if r.request.Untimed {
+	q := &a.race.q
+	if q.Untimed {
 		return
 	}
-	d.overdueRun, d.endedRun = 0, 0
-	d.conversations.add(r.request.Conversation)
-	d.probing.suspect = false
-	r.flow.model, r.flow.api = r.request.Model, a.api
-	if !a.overdue && r.objective != nil && !a.background {
-		a.notePrompt(now)
-		a.node.jobs.noteAnswer(false)
-		d.roomShown = max(d.roomShown, d.inFlight-d.waiting.Len()-d.waitingJobs.Len())
+	for _, other := range q.attempts {
+		if other.result == Empty && !other.blamed {
+			other.blame(now)
+		}
 	}
-	if !a.current() {
+	d.overdueRun, d.endedRun, d.probing.suspect = 0, 0, false
+	d.remember(q.Conversation)
+	q.route.traffic.model, q.route.traffic.api = q.Model, a.api
+	if !a.overdue && q.objective != nil && !q.Background {
+		var took time.Duration
+		if a.streamed {
+			took = a.firstTokenTime()
+		}
+		d.learned.Prompt(limit.Sample{Level: a.level, Objective: q.limit}, took, d.normal[firstToken].CostOf(a.promptTokens), d.mostAnswering, now)
+		d.promptAt, d.mostAnswering = now, max(d.mostAnswering, d.running.Len()-d.waiting.Len()-d.waitingJobs)
+	}
+	if !a.counts() {
 		return
 	}
-	lane := a.lane()
-	a.noteObserved(now)
-	lane.beaten, lane.confirmed = false, lane.confirmed || a.grade <= 1 && !a.reduced
-	a.observeAnswer(&lane.live.failures, false, allowedFailureShare, "", now)
+	a.spareProbe(now)
+	b.beaten = false
+	if !a.late && !a.reduced {
+		b.breaker.Confirm()
+	}
+	b.observe(q.class.failures, false, timing{}, now)
 	if a.streamed && a.grace == 0 {
 		d.noteWait(a.firstTokenTime())
-		a.measure(FirstToken, a.firstTokenTime(), a.promptTokens, now)
+		a.measure(firstToken, a.firstTokenTime(), a.promptTokens, now)
 	}
 }
 
-// measure records one metric of a live attempt and holds it against the class's objectives.
-func (a *Attempt) measure(metric Metric, value time.Duration, size int, now time.Time) {
-	defer a.checkForecast(metric, now)
-	healthy := !a.reduced && !a.troubled() && !a.crowded(now)
-	counts := !a.crowded(now) || !a.overdue
-	for i := range a.class.Objectives {
-		objective := &a.class.Objectives[i]
-		if objective.Metric != metric {
+// measure holds one metric of a live attempt against the class's objectives, and learns from it.
+func (a *Attempt) measure(metric int, value time.Duration, size int, now time.Time) {
+	b, d, class := a.backend, a.backend.deployment, a.backend.route.class
+	healthy := !a.reduced && !b.troubled() && !a.crowded(now)
+	// The window speaks for the requests that the objective binds.
+	binds := class.tightest[metric] != nil && (!a.crowded(now) || !a.overdue)
+	for i := range class.objectives {
+		o := &class.objectives[i]
+		if o.Metric != metrics[metric] {
 			continue
 		}
-		limit := a.class.limit(objective)
-		allowed, known := a.route.allowance(metric, size, limit)
+		allowed, known := b.route.allowance(o, size)
 		if value > allowed && !known {
 			// Nobody knows yet what is normal at this size. This sample helps to learn it.
-			counts = false
+			binds = false
 			continue
 		}
-		if objective == a.class.tightest[metric.index()] && allowed > limit {
-			// The window speaks for the requests that the objective binds.
-			counts = false
-		}
-		a.judgeLate(timing{objective: objective, took: value, allowed: allowed, late: value > allowed}, now)
-		a.grade = max(a.grade, float64(value)/float64(allowed))
+		binds = binds && (o != class.tightest[metric] || allowed == o.limit)
+		t := timing{objective: o, took: value, allowed: allowed}
+		a.judgeTime(t, now)
+		a.share = max(a.share, t.share())
 	}
-	if !a.current() {
+	if !a.counts() {
 		return
 	}
-	if counts && a.class.tightest[metric.index()] != nil {
+	if binds {
 		a.record(metric, value, now)
 	}
-	// Normal is learned only while healthy, or an incident would become normal.
-	line := a.deployment.line(metric)
-	mayHaveQueued := metric == FirstToken && line.covers(size) && a.deployment.crowding.near(a.level, now)
-	if healthy && metric != TokenGap && !mayHaveQueued {
-		line.add(size, line.plausible(size, value), metric.flatSize())
+	if !a.reduced {
+		b.checkForecast(metric, now)
 	}
-	if healthy && a.deployment.crowding.slots(now) == 0 && a.race.flow.leader == a.target.Name {
-		a.learnCost(metric)
+	// Normal is learned only while healthy, or an incident would become normal.
+	if !healthy {
+		return
+	}
+	if metric != tokenGap {
+		d.normal[metric].Add(size, value, flatSize[metric])
+	}
+	if d.learned.Limit(now) == 0 && b.route.traffic.leader == b.target.Name {
+		b.learnCost(metric)
+	}
+}
+
+func (a *Attempt) observeEnd(outcome Outcome, now time.Time) {
+	b, d, q := a.backend, a.backend.deployment, &a.race.q
+	if !a.callersOwn() {
+		d.outcomes.add(a.result)
+	}
+	switch {
+	case a.result == TooLong && b.model.ContextWindow == 0:
+		q.tooSmallWindow = max(q.tooSmallWindow, q.PromptTokens, 1)
+	case a.result == TooLong:
+		q.tooSmallWindow = max(q.tooSmallWindow, b.model.ContextWindow)
+	case a.result == NotServed && (q.Untimed || isWildcard(a.Pattern()) && b.model.Upstream == "" || !d.mayServe(a.api)):
+		// Under a wildcard or on another API, a 404 says only that the client asked for something odd.
+	case a.result.blamesTarget():
+		a.observeFailure(outcome.RetryAfter, now)
+	case a.result == Completed && a.answered() && !q.Untimed:
+		a.observeCompletion(outcome, now)
+	}
+	if a.answered() && a.streamed {
+		d.endedRun++
+	}
+	if a.trial {
+		b.breaker.SetTrial(false)
+	}
+}
+
+func (a *Attempt) observeFailure(retryAfter time.Duration, now time.Time) {
+	b, q := a.backend, &a.race.q
+	// A side route has permissions and limits of its own.
+	if !q.Untimed || q.API == "" && retryAfter > 0 {
+		a.cool(retryAfter, now)
+	}
+	a.paused = retryAfter > 0
+	if a.callersOwn() {
+		return
+	}
+	if q.Background {
+		b.target.jobs.BackOff()
+	}
+	if first := q.attempts[0]; first != a && first.backend == b {
+		b.repeatFailedAt = now
+	}
+	b.deployment.probing.suspect = true
+	if !a.modelsOwn() && !a.lost && !q.Untimed {
+		a.blame(now)
+	}
+}
+
+// blame counts the attempt as a failure of its target.
+func (a *Attempt) blame(now time.Time) {
+	switch b := a.backend; {
+	case !a.counts():
+	case a.answered():
+		b.observe(b.route.class.breaks, true, timing{}, now)
+	default:
+		a.blamed = true
+		b.observe(b.route.class.failures, true, timing{}, now)
+	}
+}
+
+func (a *Attempt) observeCompletion(outcome Outcome, now time.Time) {
+	b, q, size := a.backend, &a.race.q, work(a.promptTokens, outcome.OutputTokens)
+	if !q.Background {
+		q.route.traffic.duration = stats.Smooth(q.route.traffic.duration, now.Sub(a.startedAt), trafficWeight)
+	} else if a.grace == 0 {
+		b.target.jobs.Completed(now.Sub(a.startedAt) / time.Duration(flatSize[total]+size))
+	}
+	if !a.counts() {
+		return
+	}
+	b.observe(q.class.breaks, false, timing{}, now)
+	if a.grace == 0 {
+		a.measure(total, a.firstTokenTime()+outcome.Streaming, size, now)
+		if a.streamed {
+			a.measure(tokenGap, outcome.LongestGap, 0, now)
+		} else if !q.Background {
+			b.deployment.noteWait(a.firstTokenTime())
+		}
+	}
+	// A reduced request proves no objective. As a trial it does what a probe would: the ramp must still be confirmed.
+	if a.counts() && !a.late && a.share <= 1 && (!a.reduced || a.trial || !b.breakerStatus(now).Slow) {
+		b.succeed(a.share, now)
 	}
 }

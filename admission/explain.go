@@ -2,7 +2,11 @@ package admission
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 )
 
 // Explanation says what would happen to a request now.
@@ -18,7 +22,7 @@ type Explanation struct {
 	Targets []Assessment
 }
 
-// Assessment is one target's standing for a request.
+// Assessment is one target's verdicts and evidence for a request.
 type Assessment struct {
 	Target string
 	// Model is the configured pattern that matched.
@@ -58,85 +62,158 @@ type Budget struct {
 	Headroom time.Duration
 }
 
-// Explain judges every target for a request, and sends nothing.
+// RouteStatus is how the targets stand for one pattern and class.
+type RouteStatus struct {
+	Model, Class string
+	// Explanation is for a short streamed request, on any API that each target speaks.
+	Explanation
+	Objectives []Objective
+	// HedgeBudget is the number of hedges and repeats that may start now, out of HedgeBurst.
+	HedgeBudget, HedgeBurst float64
+	// InUse says that a request came in the last 15 minutes.
+	InUse bool
+}
+
+// Explain judges every target for a request, and changes nothing.
 func (r *Router) Explain(request Request, now time.Time) Explanation {
 	r.lock()
 	defer r.unlock()
-	rt := r.route(request.Model)
-	if rt == nil {
+	q := newQuery(request, r.route(&request), now)
+	if q.route == nil {
 		return Explanation{}
 	}
-	return r.glance(request, rt, now).explain(now)
+	return q.explain(now)
 }
 
-// glance begins a hypothetical race, which is valid until the lock is released.
-func (r *Router) glance(request Request, rt *route, now time.Time) *Race {
-	race := r.newRace(request, rt, now)
-	race.hypothetical = true
-	r.glances++
-	return race
+// HasRoom reports whether a race for the request would start an attempt now.
+func (r *Router) HasRoom(request Request, now time.Time) bool {
+	r.lock()
+	defer r.unlock()
+	q := newQuery(request, r.route(&request), now)
+	if q.route == nil {
+		return false
+	}
+	all, _ := q.candidates(now)
+	return all.best(&q, (*candidate).available) != nil || !q.Background && cmp.Or(all.returning(&q), all.overflow(&q, now)) != nil
 }
 
-func (r *Race) explain(now time.Time) Explanation {
-	var e Explanation
-	if r.flow.inTransition(r.class, now) {
-		e.Transition = r.flow.shiftedAt.Add(r.class.Transition).Sub(now)
+// Home names the best-placed target that policy allows for a request, whatever
+// its health, drain or load. Ties go by name. It is empty if there is none.
+func (r *Router) Home(request Request) (name string) {
+	r.lock()
+	defer r.unlock()
+	request.Class = r.classes[0].Name // policy is the same for all
+	q := query{Request: request, route: r.route(&request)}
+	var home *backend
+	for i := 0; q.route != nil && i < len(q.route.backends); i++ {
+		c := candidate{backend: q.route.backends[i]}
+		c.place(&q, home)
+		if c.home && policyGate(&c.snapshot, &q) == pass {
+			home, name = cmp.Or(home, c.backend), min(cmp.Or(name, c.target.Name), c.target.Name)
+		}
 	}
-	standings := r.surveyAll(now)
-	for i := range standings {
-		e.Targets = append(e.Targets, r.assess(&standings[i], now))
+	return name
+}
+
+// Status describes each pattern, in order of name, for each class.
+func (r *Router) Status(now time.Time) (routes []RouteStatus) {
+	for _, pattern := range slices.Sorted(maps.Keys(r.routes)) {
+		for _, rt := range r.routes[pattern] {
+			routes = append(routes, rt.status(now))
+		}
 	}
-	chosen := r.best(standings, (*standing).available)
+	return routes
+}
+
+// status takes the lock for itself, so that a large status does not hold up requests.
+func (rt *route) status(now time.Time) RouteStatus {
+	rt.router.lock()
+	defer rt.router.unlock()
+	t := rt.traffic
+	q := newQuery(Request{Model: cmp.Or(t.model, rt.pattern), Stream: true, Conversation: 1, Credential: 1}, rt, now)
+	burst := t.burst(q.usualPatience, now)
+	return RouteStatus{
+		Model: rt.pattern, Class: rt.class.Name, Explanation: q.explain(now), Objectives: slices.Clone(rt.class.Objectives),
+		HedgeBudget: t.budget.Left(burst, now), HedgeBurst: burst, InUse: stats.Within(t.usedAt, now, recentUse),
+	}
+}
+
+func (q query) explain(now time.Time) (e Explanation) {
+	if shiftedAt := q.route.traffic.shiftedAt; stats.Within(shiftedAt, now, q.class.Transition) {
+		e.Transition = shiftedAt.Add(q.class.Transition).Sub(now)
+	}
+	all, _ := q.candidates(now)
+	for i := range all {
+		e.Targets = append(e.Targets, all[i].assess(&q, now))
+	}
+	chosen := all.best(&q, (*candidate).available)
 	if chosen == nil {
 		return e
 	}
 	e.Choice = chosen.target.Name
-	if r.hedges() && r.class.MaxAttempts > 1 {
-		first := &Attempt{seat: r.seat(chosen.option), race: r, startedAt: now, pace: r.pace(chosen.option)}
-		if chosen.cold(now) {
-			first.grace = chosen.target.ColdStart
-		}
-		r.attempts = append(r.attempts, first)
-		if backup := r.chooseBackup(first, now); backup != nil {
-			_, due := r.hedgeTime(first, backup, now)
-			e.Backup, e.HedgeAfter = backup.target.Name, due.Sub(now)
-		}
+	first := &Attempt{backend: chosen.backend, startedAt: now, grace: chosen.coldStart(now), pace: q.paceAt(chosen.backend)}
+	q.attempts = []*Attempt{first}
+	if !q.mayBackUp() || !q.hedges() {
+		return e
+	}
+	all, _ = q.candidates(now)
+	if backup := all.backupFor(&q, first, now); backup != nil {
+		e.Backup, e.HedgeAfter = backup.target.Name, q.hedgeTiming(first).Due(q.moveTo(backup.backend, now).total()).Sub(now)
 	}
 	return e
 }
 
-func (r *Race) assess(s *standing, now time.Time) Assessment {
-	seat, d := r.seat(s.option), s.deployment
-	verdict := seat.judgeTail(r.class.Objectives, now)
+func (c *candidate) assess(q *query, now time.Time) Assessment {
+	d, f := c.deployment, c.measureFit(q.class.objectives, 1, false, now)
 	a := Assessment{
-		Target: s.target.Name, Model: s.model.Pattern, State: seat.state(now),
-		Admitted: s.admitted(), Proven: verdict.proven, Budget: seat.budget(verdict, now),
-		InFlight: s.node.inFlight, Slots: cmp.Or(s.target.Capacity, s.model.Capacity, d.crowding.slots(now)),
+		Target: c.target.Name, Model: c.model.Pattern, State: Admitted, Admitted: c.admitted(), Proven: f.proven, Budget: c.budget(f, now),
+		InFlight: c.target.slots.InFlight(), Slots: cmp.Or(c.target.Capacity, c.model.Capacity, c.learned),
 		ErrorRate: d.outcomes.errors, TimeoutRate: d.outcomes.timeouts, CancelRate: d.outcomes.cancellations,
+		Verdicts: c.report(),
 	}
-	a.Verdicts = []Verdict{
-		{GatePolicy, s.policy.String(), r.policyReason(s)},
-		{GateReadiness, s.readiness.String(), r.readinessReason(s, now)},
-		{GateTail, s.tail.String(), r.tailReason(s, verdict, now)},
-		{GateCapacity, s.capacity.String(), r.capacityReason(s, now)},
-		{GateFailover, s.failover.String(), r.failoverReason(s, now)},
+	for i, reason := range [...]string{c.policyReason(q), c.readinessReason(q, now), c.tailReason(q, f, now), c.capacityReason(q, now), c.failoverReason(q)} {
+		a.Verdicts[i].Reason = reason
+	}
+	if c.status.Excluded {
+		a.State = Excluded
+	} else if c.status.RampShare < 1 {
+		a.State = Recovering
 	}
 	return a
 }
 
-func (s seat) budget(verdict tailVerdict, now time.Time) Budget {
-	if verdict.objective == nil {
+// report lists the gates in order, with the codes of those that fail.
+func (v *verdicts) report() []Verdict {
+	of := func(gate Gate, given verdict) Verdict {
+		if given == pass {
+			return Verdict{Gate: gate}
+		}
+		return Verdict{Gate: gate, Code: string(given)}
+	}
+	return []Verdict{of(GatePolicy, v.policy), of(GateReadiness, v.readiness), of(GateTail, v.tail), of(GateCapacity, v.capacity), of(GateFailover, v.failover)}
+}
+
+func (v *verdicts) failedGate() Gate {
+	for _, given := range v.report() {
+		if given.Code != "" {
+			return given.Gate
+		}
+	}
+	return ""
+}
+
+func (b *backend) budget(f fit, now time.Time) Budget {
+	if f.objective == nil {
 		return Budget{}
 	}
-	objective, e := verdict.objective, verdict.estimate
-	b := Budget{Objective: *objective, Samples: e.samples, Tail: e.tail, Reserve: e.reserve, Streaming: e.tail}
-	if objective.Metric != TokenGap {
-		first, _ := s.estimate(&Objective{Metric: FirstToken, Percentile: objective.Percentile}, now)
-		b.Connection, b.Handling = s.node.connectionTax(), s.flow().handling
-		b.Network = min(s.node.link.RoundTrip, e.tail)
-		b.QueueAndPrefill = max(0, min(first.tail, e.tail)-b.Network)
-		b.Streaming = e.tail - b.Network - b.QueueAndPrefill
+	parts := Budget{Objective: f.objective.Objective, Samples: f.Samples, Tail: f.Tail, Reserve: f.Reserve}
+	if f.objective.Metric != TokenGap {
+		first := b.estimate(&Objective{Metric: FirstToken, Percentile: f.objective.Percentile}, false, now)
+		parts.Connection, parts.Handling = b.target.connectionCost(), b.route.traffic.handling
+		parts.Network = min(b.target.link.RoundTrip, f.Tail)
+		parts.QueueAndPrefill = max(0, min(first.Tail, f.Tail)-parts.Network)
 	}
-	b.Headroom = s.class.limit(objective) - b.Handling - (b.Tail - b.Network) - b.Reserve
-	return b
+	parts.Streaming = f.Tail - parts.Network - parts.QueueAndPrefill
+	parts.Headroom = f.objective.limit - parts.Handling - f.Bound() + parts.Network
+	return parts
 }

@@ -1,6 +1,6 @@
 package admission
 
-import "time"
+import "slices"
 
 // Gate names one of the five checks that a target must pass.
 type Gate string
@@ -14,79 +14,180 @@ const (
 	GateFailover  Gate = "failover"
 )
 
-// stallRun is the number of overdue attempts, with no first token between them, that pause new traffic.
-const stallRun = 3
+// verdict is a gate's answer: pass, or the code that users see. Its zero value refuses.
+type verdict string
 
-// judge fills in the four gates after policy, for a standing that has been weighed.
-func (r *Race) judge(s *standing, now time.Time) {
-	seat := r.seat(s.option)
-	lane := seat.lane()
-	if !r.hypothetical {
-		seat.endRamp(now)
-	}
-	s.eased = lane.excluded && lane.cause == OnSlow && lane.fitsReduced && r.request.Reduced
-	s.trial = lane.excluded && !lane.onTrial && !s.eased && seat.dwellOver(now) && r.standsInForProbe(s.option, now)
-	s.readiness = r.readinessGate(s, now)
-	s.capacity = r.capacityGate(s.option, now)
-	if lane.excluded && !s.trial && !s.eased && lane.cause == OnSlow {
-		s.tail = codeLate
-	}
-	// The reserve decides whether a target may take on traffic, never whether it loses it.
-	if s.home {
-		return
-	}
+const (
+	pass verdict = "pass"
+
+	wrongAPI      verdict = "api"
+	unsupported   verdict = "unsupported"
+	requirement   verdict = "requirement"
+	needsKey      verdict = "credential"
+	lacksState    verdict = "state"
+	wrongRegion   verdict = "region"
+	noFailover    verdict = "no_failover"
+	useOn         verdict = "use_on"
+	contextWindow verdict = "context_window"
+	drained       verdict = "drained"
+
+	dependency   verdict = "dependency"
+	noCredential verdict = "no_credential"
+	cooling      verdict = "cooling"
+	failing      verdict = "failing"
+	stalled      verdict = "stalled"
+	ramping      verdict = "ramping"
+
+	late     verdict = "late"
+	unproven verdict = "unproven"
+	tooSlow  verdict = "too_slow"
+
+	full      verdict = "full"
+	reserved  verdict = "reserved"
+	crowded   verdict = "crowded"
+	queueing  verdict = "queueing"
+	rateLimit verdict = "rate_limit"
+	yielding  verdict = "yielding"
+
+	moveTooSlow verdict = "move_too_slow"
+)
+
+// verdicts holds the answers of the five gates.
+type verdicts struct{ policy, readiness, tail, capacity, failover verdict }
+
+// judge reads its arguments and nothing else, as each gate does.
+func judge(s *snapshot, q *query) verdicts {
+	return verdicts{policyGate(s, q), readinessGate(s), tailGate(s, q), capacityGate(s), failoverGate(s, q)}
+}
+
+// policyGate asks whether the request may go to the target. It is never relaxed.
+func policyGate(s *snapshot, q *query) verdict {
 	switch {
-	case s.tail != pass, seat.carrying(now):
-	case !s.proven && r.class.DenyUnproven:
-		s.tail = codeUnproven
-	case s.tooSlow:
-		s.tail = codeTooSlow
-	}
-	if r.objective != nil && !s.deployment.conversations.has(r.request.Conversation) && r.moveTooSlow(seat, r.objective, scale(r.limit, r.leeway(now)), now) {
-		s.failover = codeMoveTooSlow
-	}
-}
-
-func (r *Race) moveTooSlow(seat seat, objective *Objective, limit time.Duration, now time.Time) bool {
-	m := r.predictFor(seat, objective, now)
-	if seat.carrying(now) {
-		m.tail, m.reserve = min(m.tail, r.limit), 0
-	}
-	return m.proven && r.sizeKnown && m.total() > limit || m.coldModel > limit
-}
-
-// standsInForProbe reports whether the request may be an excluded target's trial.
-// It may whenever probes tell nothing, for whatever reason, so that every exclusion has a way back.
-func (r *Race) standsInForProbe(o *option, now time.Time) bool {
-	lane, lapse := r.seat(o).lane(), o.target.ProbeInterval+longestProbeTimeout
-	return !r.request.Untimed && (!o.probed() || !within(lane.probedAt, now, lapse) && !within(lane.since, now, lapse))
-}
-
-func (r *Race) readinessGate(s *standing, now time.Time) code {
-	seat := r.seat(s.option)
-	switch lane := seat.lane(); {
-	case s.node.dependency != "":
-		return codeDependency
-	case r.quota(s.option).cooling(now):
-		return codeCooling
-	case lane.excluded && !s.trial && lane.cause != OnSlow:
-		return codeFailing
-	case lane.excluded:
-		return pass
-	case s.deployment.stalled():
-		return codeStalled
-	case r.request.Background:
-		if !seat.rampTakesJob(now) {
-			return codeRamping
-		}
-	case lane.recovering && !seat.rampTakes(r.request.Conversation, now):
-		return codeRamping
+	case q.API != "" && !slices.Contains(s.served.APIs, q.API):
+		return wrongAPI
+	case q.Unfit[s.config.Name] != "":
+		return unsupported
+	case unmet(s, q) != nil:
+		return requirement
+	case s.config.Passthrough && (q.Credential == 0 || q.Background):
+		return needsKey
+	case q.Only != nil && !slices.Contains(q.Only, s.config.Name):
+		return lacksState
+	case q.SameRegion && s.abroad:
+		return wrongRegion
+	case q.NoFailover && s.secondChoice:
+		return noFailover
+	case s.config.UseOn != 0 && s.displaced&^s.config.UseOn != 0:
+		return useOn
+	case !fitsWindow(s, q):
+		return contextWindow
+	case s.drained:
+		return drained
 	}
 	return pass
 }
 
-// stalled reports that several attempts are overdue and none has been answered
-// since. New traffic goes elsewhere while those attempts show what is wrong.
-func (d *deployment) stalled() bool {
-	return d.overdueRun >= stallRun && d.waiting.Len() > 0 && d.waiting.Front().Value.(*Attempt).overdue
+// readinessGate asks whether the target can answer at all.
+func readinessGate(s *snapshot) verdict {
+	switch {
+	case s.dependency != "":
+		return dependency
+	case s.credential != "":
+		return noCredential
+	case s.cooling:
+		return cooling
+	case s.status.Excluded && !s.status.Slow && !s.trial:
+		return failing
+	case s.stalled && !s.status.Excluded:
+		return stalled
+	case s.awaitsTurn:
+		return ramping
+	}
+	return pass
 }
+
+// tailGate asks whether the target answers in time. The reserve decides
+// whether a target may take on traffic, never whether it loses it.
+func tailGate(s *snapshot, q *query) verdict {
+	switch {
+	case s.eased:
+		return pass
+	case s.status.Excluded && s.status.Slow && !s.trial:
+		return late
+	case s.home || s.carrying:
+		return pass
+	case !s.fit.proven && q.class.DenyUnproven:
+		return unproven
+	case s.fit.slack < 0:
+		return tooSlow
+	}
+	return pass
+}
+
+// capacityGate asks whether the target has room.
+func capacityGate(s *snapshot) verdict {
+	switch {
+	case s.freeAtTarget <= 0 || s.freeAtModel <= 0:
+		return full
+	case s.freeAtTarget <= s.reservedAtTarget || s.freeAtModel <= s.reservedAtModel:
+		return reserved
+	case s.learned > 0 && s.running+s.reservedAtModel >= s.learned:
+		return crowded
+	case s.queueing:
+		return queueing
+	case s.rateLimited:
+		return rateLimit
+	case s.yielding:
+		return yielding
+	}
+	return pass
+}
+
+// failoverGate asks whether this conversation can move to the target in time.
+func failoverGate(s *snapshot, q *query) verdict {
+	if !s.moves {
+		return pass
+	}
+	m := s.move
+	if s.carrying {
+		m.Tail, m.Reserve = min(m.Tail, q.limit), 0
+	}
+	if m.coldModel > s.moveLimit || m.Samples > 0 && q.sizeKnown && m.total() > s.moveLimit {
+		return moveTooSlow
+	}
+	return pass
+}
+
+// unmet returns the first requirement that the target fails, or nil.
+func unmet(s *snapshot, q *query) *Requirement {
+	for i, required := range q.Requirements {
+		value := s.config.Labels[required.Key]
+		if required.Key == "region" {
+			value = s.region
+		}
+		if value == "" || !slices.Contains(required.Values, value) {
+			return &q.Requirements[i]
+		}
+	}
+	return nil
+}
+
+// fitsWindow refuses only what clearly cannot fit, since the token count may be twice the
+// true one. Once a target has called the prompt too long, only a larger or unknown window will do.
+func fitsWindow(s *snapshot, q *query) bool {
+	window := s.served.ContextWindow
+	return !s.calledTooLong && (window == 0 || window > q.tooSmallWindow && q.PromptTokens/2 <= window)
+}
+
+// fits reports whether the target could take the request, given room.
+func (v *verdicts) fits() bool { return v.policy == pass && v.readiness == pass && v.tail == pass }
+
+func (v *verdicts) admitted() bool { return v.fits() && v.capacity == pass && v.failover == pass }
+
+// broken reports that an attempt would probably fail.
+func (v *verdicts) broken() bool {
+	return v.readiness != pass && v.readiness != stalled && v.readiness != ramping
+}
+
+// slotless reports a refusal by configured capacity. The other limits are estimates, which redirect a request but never refuse it.
+func (v *verdicts) slotless() bool { return v.capacity == full || v.capacity == reserved }

@@ -58,8 +58,8 @@ func TestJobNeverWaitsHedgesOrHasALastResort(t *testing.T) {
 		t.Error("a job waits for a slot")
 	}
 	w.runFor(10 * sec)
-	w.router.ReportDependency("local", "cache", w.now())
-	w.router.ReportDependency("near", "cache", w.now())
+	w.monitor("local").ReportDependency("cache", w.now())
+	w.monitor("near").ReportDependency("cache", w.now())
 	wantPath(t, w.ask(asJob))
 }
 

@@ -4,6 +4,10 @@ import (
 	"container/list"
 	"sync"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/breaker"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/latency"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
 )
 
 // Ledger holds evidence and state, apart from any policy, so that they outlive
@@ -11,112 +15,117 @@ import (
 type Ledger struct {
 	// mu guards everything reachable from the ledger and from its routers, races and attempts.
 	mu          sync.Mutex
-	nodes       shelf[nodeKey, node]
-	deployments shelf[deploymentKey, deployment]
-	lanes       shelf[laneKey, lane]
-	flows       shelf[flowKey, flow]
-	// waiters want a slot. They are ordered by priority, then by arrival.
-	waiters []*Race
-	// tickets numbers the waiters, and offers the slots that were offered to them.
-	tickets, offers uint64
+	servers     shelf[server]
+	slots       shelf[limit.Slots]
+	deployments shelf[deployment]
+	healths     shelf[health]
+	traffics    shelf[traffic]
 	// drains go by name, so that one outlasts a change of address.
-	drains shelf[string, bool]
-	// outbox and cooldowns hold news until the lock is released.
-	outbox    []Decision
+	drains  shelf[bool]
+	waiters limit.Queue[*Race]
+	// decisions and cooldowns hold news until the lock is released.
+	decisions []Decision
 	cooldowns []Cooldown
 }
 
-type (
-	nodeKey       struct{ name, address string }
-	deploymentKey struct {
-		nodeKey
-		pattern, upstream string
-	}
-	laneKey struct {
-		deploymentKey
-		class string
-	}
-	flowKey struct{ pattern, class string }
-)
-
-// node is the state of one target.
-type node struct {
-	pool
-	jobs  jobPace
+// server is the state of one target.
+type server struct {
+	slots limit.Slots
+	gauge limit.Gauge
+	jobs  limit.Jobs
 	link  Link
-	queue queueGauge
-	// dependency describes the dependency that does not answer, or is empty.
-	dependency string
+	// dependency names one that does not answer, and credential says why there is none. Each is empty when all is well.
+	dependency, credential string
 }
 
-// deployment is the state of one model pattern on one target.
+// health is the state of one class on one deployment.
+type health struct {
+	breaker  breaker.Breaker
+	inFlight int
+	// carriedAt is the last request sent here as admitted, and probedAt the last probe that counted.
+	carriedAt, probedAt time.Time
+	// observedAt is the last live observation, and repeatFailedAt when a request last failed here for the second time.
+	observedAt, repeatFailedAt time.Time
+	measured
+}
+
+// measured is dropped when an exclusion begins or ends: it says nothing of what follows.
+type measured struct {
+	windows [len(metrics)]latency.Window
+	// reducedWindows admit reduced requests against looser objectives, and prove nothing else.
+	reducedWindows [len(metrics)]latency.Window
+	// beaten says that the last first attempt here lost to its backup.
+	beaten bool
+	// predicted is the tail on which a fallback took on the class, until it has been checked.
+	predicted time.Duration
+	// sincePredicted counts the samples that have followed.
+	sincePredicted int
+}
+
+// deployment is the state of one model on one target.
 type deployment struct {
-	// revision changes with anything that an estimate of its tail rests on.
-	revision uint64
-	pool
-	// waiting lists the live attempts that have no first token yet, oldest first.
-	// Jobs are listed apart: their long waits are no sign of a queue.
-	waiting, waitingJobs list.List
-	// overdueRun counts attempts that became overdue since the last first token,
-	// and endedRun the answers that ended since then.
+	// running lists the attempts in flight, oldest first, and waiting the live ones
+	// among them that have no first token. A job's long wait is no sign of a queue.
+	running, waiting list.List
+	waitingJobs      int
+	// overdueRun counts attempts that became overdue since the last first token, and endedRun the answers that ended since then.
 	overdueRun, endedRun int
-	// roomShown is the most answers that have been under way at once.
-	roomShown int
+	// mostAnswering is the most answers that have been under way at once.
+	mostAnswering int
 	// excused counts the failures put down to their requests since the last answer.
 	excused int
 	// recentWait smooths the latest times to an answer, good or bad.
 	recentWait time.Duration
-	servedAt   time.Time
+	// servedAt is its last answer, and promptAt the last to live traffic that was not overdue.
+	servedAt, promptAt time.Time
 	// apis lists the APIs on which it has answered.
 	apis []string
-
-	firstToken, total line
-	crowding          crowding
-	quotas            quotas
-	conversations     conversations
-	outcomes          outcomeRates
-	probing           probing
+	// conversations remembers roughly which ones it has served.
+	conversations *[conversationsKept]uint64
+	// normal has a line for the first token and one for the total time.
+	normal   [2]latency.Line
+	learned  limit.Learned
+	quotas   limit.Quotas
+	outcomes outcomeRates
+	probing  probing
 }
 
-// shelf keeps each value for as long as a router holds it.
-type shelf[K comparable, V any] struct {
-	items map[K]*held[V]
-}
+// key names a piece of state. Each kind fills in the fields that tell it apart.
+type key struct{ target, address, pattern, upstream, class string }
+
+// shelf keeps each value for as long as it is held.
+type shelf[V any] struct{ items map[key]*held[V] }
 
 type held[V any] struct {
 	value   V
 	holders int
 }
 
-// hold returns the value for a key, which the router keeps until it closes.
-func (s *shelf[K, V]) hold(r *Router, key K) *V {
-	item := s.items[key]
+// holds lists what to let go of.
+type holds []func()
+
+func (h *holds) release() {
+	for _, release := range *h {
+		release()
+	}
+	*h = nil
+}
+
+func (s *shelf[V]) hold(h *holds, k key) *V {
+	item := s.items[k]
 	if item == nil {
 		if s.items == nil {
-			s.items = make(map[K]*held[V])
+			s.items = make(map[key]*held[V])
 		}
 		item = new(held[V])
-		s.items[key] = item
+		s.items[k] = item
 	}
 	item.holders++
-	r.releases = append(r.releases, func() {
-		if item.holders--; item.holders == 0 {
-			delete(s.items, key)
+	*h = append(*h, func() {
+		item.holders--
+		if item.holders == 0 {
+			delete(s.items, k)
 		}
 	})
 	return &item.value
-}
-
-// conversations remembers roughly which conversations a target has served.
-type conversations struct{ seen *[4096]uint64 }
-
-func (c *conversations) add(id uint64) {
-	if c.seen == nil {
-		c.seen = new([4096]uint64)
-	}
-	c.seen[id%uint64(len(c.seen))] = id
-}
-
-func (c *conversations) has(id uint64) bool {
-	return c.seen != nil && c.seen[id%uint64(len(c.seen))] == id
 }

@@ -36,7 +36,7 @@ func TestWeightsAndAffinity(t *testing.T) {
 		return chosen
 	}
 	before := choices()
-	w.router.ReportDependency("c", "cache", w.now())
+	w.monitor("c").ReportDependency("cache", w.now())
 	counts := map[string]int{}
 	for id, after := range choices() {
 		if counts[before[id]]++; after == "c" || before[id] != "c" && after != before[id] {
@@ -53,21 +53,4 @@ func TestEqualFallbacksShareByWeight(t *testing.T) {
 	w := warmWorld(chatClass(800*ms), local, a, b)
 	local.fail(fault{result: Failed})
 	wantBetween(t, "the heavier share", w.next(2*time.Minute, 800*ms).share("a"), 0.68, 0.82)
-}
-
-func TestAFewProbesOrderUnprovenFallbacks(t *testing.T) {
-	local, near, far := threeRegions()
-	local.fail(fault{result: Failed})
-	w := newWorld(1, []Class{chatClass(800 * ms)}, local, near, far)
-	w.runFor(2 * sec)
-	if w.assess("near").Proven || w.assess("far").Proven {
-		t.Fatal("the fallbacks are proven already")
-	}
-	for conversation := range uint64(20) {
-		request := w.request()
-		request.Conversation = conversation
-		if got := w.router.Explain(request, w.now()).Choice; got != "near" {
-			t.Fatalf("conversation %d goes to %q", conversation, got)
-		}
-	}
 }

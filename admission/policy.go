@@ -5,10 +5,16 @@
 // A [Ledger] holds the evidence. [Ledger.Bind] applies a [Policy] to it and
 // gives a [Router], which starts a [Race] for each request. The caller does what
 // the race's steps say and reports on each [Attempt]. All are safe for
-// concurrent use. Structs gain fields over time: use keyed literals.
+// concurrent use.
+// These names are no stable API.
 package admission
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+)
 
 // Policy is one immutable configuration.
 type Policy struct {
@@ -16,11 +22,6 @@ type Policy struct {
 	LocalRegion string
 	Targets     []Target
 	Classes     []Class
-	// OnDecision, if set, is told of each change of state. No lock is held.
-	OnDecision func(Decision)
-	// OnCooldown, if set, is told of each pause that a target asks of this
-	// instance, unless it binds only one caller's key. No lock is held.
-	OnCooldown func(Cooldown)
 }
 
 // Target is one place that can answer.
@@ -82,18 +83,6 @@ const (
 	TokenGap Metric = "token_gap"
 )
 
-var metrics = [...]Metric{FirstToken, Total, TokenGap}
-
-func (m Metric) index() int {
-	switch m {
-	case FirstToken:
-		return 0
-	case Total:
-		return 1
-	}
-	return 2
-}
-
 // Objective bounds a percentile, given between 0 and 100, of a metric.
 type Objective struct {
 	Metric     Metric
@@ -101,20 +90,11 @@ type Objective struct {
 	Limit      time.Duration
 }
 
-// lateShare is the share of observations that may exceed the limit.
-func (o Objective) lateShare() float64 { return 1 - o.Percentile/100 }
+// String gives the objective as it is configured, such as "ttft p95 800ms".
+func (o Objective) String() string { return o.name() + " " + o.Limit.String() }
 
-// share gives a time as a share of the limit.
-func (o Objective) share(d time.Duration) float64 { return float64(d) / float64(o.Limit) }
-
-// tightestOf returns the objective with the lowest limit for a metric, or nil.
-func tightestOf(objectives []Objective, metric Metric) (tightest *Objective) {
-	for i := range objectives {
-		if o := &objectives[i]; o.Metric == metric && (tightest == nil || o.Limit < tightest.Limit) {
-			tightest = o
-		}
-	}
-	return tightest
+func (o Objective) name() string {
+	return string(o.Metric) + " p" + strconv.FormatFloat(o.Percentile, 'f', -1, 64)
 }
 
 // Hedge says which requests get a backup when they are slow.
@@ -161,48 +141,31 @@ type Hysteresis struct {
 	Dwell, Ramp time.Duration
 }
 
-// Requirement admits only targets whose label, or "region", has one of the values.
-type Requirement struct {
-	Key    string
-	Values []string
-}
-
-// Request is what admission needs to know of a call.
-type Request struct {
-	// Class must name one of the policy's classes.
-	Class string
-	Model string
-	// API is empty for a route that every target speaks.
-	API    string
-	Stream bool
-	// Untimed marks a call whose duration says nothing about the target.
-	Untimed bool
-	// PromptTokens is an estimate. MaxOutput is 0 when the caller set no limit.
-	PromptTokens, MaxOutput int
-	// Conversation keeps turns together, for the target's prompt cache.
-	Conversation uint64
-	// SameRegion keeps the request in the local region. NoFailover keeps it on one of the best-placed targets.
-	SameRegion, NoFailover bool
-	Requirements           []Requirement
-	// Only, unless nil, lists the targets that hold the state which the request names.
-	Only []string
-	// Credential is a hash of the caller's own key, or 0 without one.
-	Credential uint64
-	// Reduced marks a capped or trimmed request. It proves no objective and
-	// teaches no normal times, but its failures and lateness count.
-	Reduced bool
-	// Background marks a job, which takes only room that live traffic does not
-	// need. Its race never waits for room, hedges, relaxes or has a last resort.
-	Background bool
-	// NoBackup marks a call that runs on at its target when its connection ends. Slowness never sends it twice.
-	NoBackup bool
-	// ServiceTier is empty for the standard one. Another tier has rate limits of its own.
-	ServiceTier string
-	// Received starts the objective's clock. A job's clock starts with its race.
-	Received time.Time
-	// WaitUntil, if set, ends any wait for a slot or a cooldown.
-	WaitUntil time.Time
-	// Wake, if set, is called when Race.Next has something new to say. It runs
-	// under the ledger's lock, so it must only signal.
-	Wake func()
+func (p *Policy) check() error {
+	if len(p.Classes) == 0 {
+		return errors.New("the policy has no class")
+	}
+	for _, c := range p.Classes {
+		if c.MaxAttempts < 1 {
+			return fmt.Errorf("class %s: MaxAttempts is %d; use 1 or more", c.Name, c.MaxAttempts)
+		}
+		for _, o := range c.Objectives {
+			if valid := o.Percentile > 0 && o.Percentile < 100 && o.Limit > 0 && metrics[o.Metric.index()] == o.Metric; !valid {
+				return fmt.Errorf("class %s: %s needs a known metric, a percentile between 0 and 100, and a limit", c.Name, o)
+			}
+		}
+	}
+	seen := make(map[string]bool)
+	for _, t := range p.Targets {
+		if seen[t.Name] {
+			return fmt.Errorf("target %s is given twice", t.Name)
+		}
+		seen[t.Name] = true
+		for _, m := range t.Models {
+			if len(m.APIs) == 0 {
+				return fmt.Errorf("target %s: model %s has no API", t.Name, m.Pattern)
+			}
+		}
+	}
+	return nil
 }

@@ -1,8 +1,14 @@
 package admission
 
 import (
+	"cmp"
 	"slices"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/hedge"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/latency"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 )
 
 const (
@@ -10,9 +16,12 @@ const (
 	recentUse = 15 * time.Minute
 	// burstGap separates the first probes, which bring a target from unproven to proven.
 	burstGap = 100 * time.Millisecond
-	// A probe waits for its first token for half as long again as the loosest objective, within these bounds.
-	shortestProbeTimeout = 2 * time.Second
-	longestProbeTimeout  = 30 * time.Second
+	// A target that is out or suspect is probed hurry times as often, but no more than once in hurriedGap or twice in an interval.
+	hurry, hurriedGap = 6, time.Second
+	// probeJitter spreads the probes of many instances by a share of the interval.
+	probeJitter = 0.2
+	// A probe waits probeMargin times the loosest objective for its first token, within these bounds.
+	probeMargin, shortestProbeTimeout, longestProbeTimeout = 1.5, 2 * time.Second, 30 * time.Second
 	// outageRun is the number of bad probes in a row that is an outage, and no longer a tail.
 	outageRun = 4
 	// mostProbes bounds the probes in flight at one deployment.
@@ -21,7 +30,7 @@ const (
 
 // probing is the state of one deployment's probes.
 type probing struct {
-	windows [len(metrics)]window
+	windows [len(metrics)]latency.Window
 	// running counts the probes in flight, and unanswered those of them with no first token.
 	running, unanswered int
 	// burst counts the probes since the evidence was last empty.
@@ -31,7 +40,7 @@ type probing struct {
 	firstAskedAt, startedAt time.Time
 	// suspect asks for a probe soon: something has gone wrong since the last good answer.
 	suspect bool
-	// refused says that the target rejects the probe itself, so live trials must stand in.
+	// refused says that the target rejects the probe itself.
 	refused bool
 }
 
@@ -43,128 +52,203 @@ type Probe struct {
 	Timeout time.Duration
 }
 
-func (o *option) probed() bool {
-	return o.target.ProbeInterval > 0 && !o.target.Passthrough && !o.deployment.probing.refused
+func (t *target) probed() bool { return t.ProbeInterval > 0 && !t.Passthrough }
+
+// probesTell reports whether probes can end an exclusion that began at since. Whenever they
+// cannot, for whatever reason, live trials stand in, so that every exclusion has a way back.
+func (b *backend) probesTell(since, now time.Time) bool {
+	lapse := b.target.ProbeInterval + longestProbeTimeout
+	return b.target.probed() && !b.deployment.probing.refused && (stats.Within(b.probedAt, now, lapse) || stats.Within(since, now, lapse))
 }
 
-// roomForProbe lets a probe begin while earlier ones still stream, or slow
-// answers would delay a return. A small server would queue it, and seem late.
-func (o *option) roomForProbe() bool {
-	d := o.deployment
-	return d.probing.running == 0 || d.probing.unanswered == 0 && d.probing.running < min(mostProbes, d.roomShown/2)
-}
-
-// NextProbe returns a probe of the target if one is due. The caller sends it
-// and reports on its attempt as on any other.
-func (r *Router) NextProbe(target string, now time.Time) (Probe, bool) {
-	r.lock()
-	defer r.unlock()
-	s := r.sites[target]
-	if s.target.ProbeInterval == 0 || s.target.Passthrough {
+// NextProbe returns a probe of the target if one is due. The caller sends it and reports on its attempt as on any other.
+func (m *Monitor) NextProbe(now time.Time) (Probe, bool) {
+	if !m.target.probed() {
 		return Probe{}, false
 	}
-	for _, o := range s.options {
-		p := &o.deployment.probing
-		if p.firstAskedAt.IsZero() {
-			p.firstAskedAt = now
-		}
-		unshared := o.configuredSlots(now) == 0
-		if !o.roomForProbe() || !o.hasFreeSlot(now) && !unshared {
+	m.router.lock()
+	defer m.router.unlock()
+	for _, b := range m.target.backends {
+		d, p := b.deployment, &b.deployment.probing
+		p.firstAskedAt = stats.Earliest(p.firstAskedAt, now)
+		// A probe may begin while earlier ones still stream, or slow answers would delay a return. A small server would queue it, and seem late.
+		if b != b.siblings[0] || p.running > 0 && (p.unanswered > 0 || p.running >= min(mostProbes, d.mostAnswering/2)) {
 			continue
 		}
-		plan := r.planProbe(o, now)
-		q := o.deployment.quotas.find(quotaKey{model: plan.model})
-		jitter := 0.9 + 0.2*unitHash(p.sent, s.seed)
-		if plan.interval == 0 || within(p.startedAt, now, scale(plan.interval, jitter)) || q.cooling(now) && !q.held {
+		plan := b.planProbe(now)
+		jitter := 1 + probeJitter*(stats.UnitHash(p.sent, m.target.seed)-0.5)
+		cooldown := d.quotas.Cooldown(limit.Key{Model: plan.model})
+		if plan.interval == 0 || stats.Within(p.startedAt, now, stats.Scale(plan.interval, jitter)) || cooldown.Running(now) && !cooldown.Held {
 			continue
 		}
-		if unshared {
-			// An excluded target has no other demand, and would never get the slot that it needs to return.
-			o.noteMissed(0, now)
-			continue
+		if b.usableSlots(now) == 0 {
+			// An excluded target has no other demand, and would never get from the fleet the slot that it needs to return.
+			b.miss(0, now)
 		}
-		a := new(Attempt)
-		a.occupy(seat{router: r, option: o}, plan.model, now)
-		a.api, a.timeout = plan.api, plan.timeout+a.setup+a.grace
-		p.running, p.unanswered, p.sent, p.startedAt = p.running+1, p.unanswered+1, p.sent+1, now
-		return Probe{Attempt: a, API: a.api, Timeout: a.timeout}, true
+		if min(b.freeSlots(now)) > 0 {
+			return b.startProbe(plan, now), true
+		}
 	}
 	return Probe{}, false
+}
+
+func (b *backend) startProbe(plan probePlan, now time.Time) Probe {
+	a, p := b.occupy(limit.Key{Model: plan.model}, plan.api, now), &b.deployment.probing
+	if !stats.Within(p.startedAt, now, b.target.probeMemory()) && plan.unobserved {
+		p.burst = 0
+	}
+	a.timeout = plan.timeout + a.setup + a.grace
+	p.running, p.unanswered, p.sent, p.startedAt = p.running+1, p.unanswered+1, p.sent+1, now
+	return Probe{Attempt: a, API: a.api, Timeout: a.timeout}
 }
 
 // probePlan has no interval when no probe is needed.
 type probePlan struct {
 	model, api        string
 	interval, timeout time.Duration
+	// unobserved says that live traffic has not lately shown how the target is.
+	unobserved bool
 }
 
-func (r *Router) planProbe(o *option, now time.Time) probePlan {
-	p := &o.deployment.probing
-	plan, inUse, unobserved, out := probePlan{api: o.model.APIs[0]}, false, false, false
-	if at := slices.IndexFunc(o.model.APIs, o.deployment.mayServe); at >= 0 {
-		plan.api = o.model.APIs[at]
-	}
+func (b *backend) planProbe(now time.Time) probePlan {
+	d, p, every := b.deployment, &b.deployment.probing, b.target.ProbeInterval
+	plan := probePlan{api: b.model.APIs[max(0, slices.IndexFunc(b.model.APIs, d.mayServe))]}
 	// One overdue attempt is a normal tail.
-	alarming := o.deployment.overdueRun > 1
-	requested, tightest := o.route.pattern, longestProbeTimeout
-	for i, c := range r.classes {
-		f, lane, patience := o.route.flows[i], o.lanes[i], c.probePatience()
-		tightest = min(tightest, patience)
-		if !within(f.usedAt, now, recentUse) {
+	alarming, out, requested, tightest := d.overdueRun > 1, false, b.route.pattern, longestProbeTimeout
+	for _, s := range b.siblings {
+		t := s.route.traffic
+		tightest = min(tightest, s.route.class.probePatience)
+		if !stats.Within(t.usedAt, now, recentUse) {
 			continue
 		}
-		inUse, out, alarming = true, out || lane.excluded, alarming || lane.beaten
-		unobserved = unobserved || !within(lane.observedAt, now, o.target.ProbeInterval)
-		plan.timeout = max(plan.timeout, patience)
-		if within(f.relaxedAt, now, recentUse) {
+		out, alarming, requested = out || s.breaker.Excluded(), alarming || s.beaten, cmp.Or(t.model, requested)
+		plan.unobserved = plan.unobserved || !stats.Within(s.observedAt, now, every)
+		plan.timeout = max(plan.timeout, s.route.class.probePatience)
+		if stats.Within(t.relaxedAt, now, recentUse) {
 			// A probe that gave up sooner would take a target that fits the looser objective for dead.
-			plan.timeout = max(plan.timeout, f.loosest)
+			plan.timeout = max(plan.timeout, t.loosest)
 		}
-		if f.model != "" {
-			if requested = f.model; slices.Contains(o.model.APIs, f.api) && (isWildcard(o.route.pattern) || o.deployment.mayServe(f.api)) {
-				plan.api = f.api
-			}
-		} else if isWildcard(requested) && f.asked != "" {
-			requested = f.asked
+		if slices.Contains(b.model.APIs, t.api) && (isWildcard(b.route.pattern) || d.mayServe(t.api)) {
+			plan.api = t.api
 		}
 	}
-	if !inUse {
-		plan.timeout = tightest
-		first := o.route.pattern == o.target.Models[0].Pattern && within(p.firstAskedAt, now, recentUse)
-		if unobserved = true; !first {
-			return probePlan{}
-		}
-	}
-	plan.timeout = min(max(plan.timeout+plan.timeout/2, shortestProbeTimeout), longestProbeTimeout)
-	// A wildcard has nothing to ask for until a request has named a model.
-	if plan.model = o.upstreamName(requested); isWildcard(plan.model) {
-		return probePlan{}
-	}
-	if !within(p.startedAt, now, o.probeMemory()) && unobserved {
-		p.burst = 0
-	}
-	hurried := max(o.target.ProbeInterval/6, min(o.target.ProbeInterval/2, time.Second))
+	// Before any request only the target's first model is probed, and a wildcard has nothing to ask for.
+	unused, first := plan.timeout == 0, b.route.pattern == b.target.Models[0].Pattern && stats.Within(p.firstAskedAt, now, recentUse)
+	plan.model, plan.unobserved = b.upstreamName(requested), plan.unobserved || unused
+	plan.timeout = min(max(stats.Scale(cmp.Or(plan.timeout, tightest), probeMargin), shortestProbeTimeout), longestProbeTimeout)
+	hurried := max(every/hurry, min(every/2, hurriedGap))
 	switch {
+	case unused && !first, isWildcard(plan.model):
 	case p.refused:
-		plan.interval = o.probeMemory() - time.Second
-	case out, p.suspect && (unobserved || alarming):
+		plan.interval = b.target.probeMemory()
+	case out, p.suspect && (plan.unobserved || alarming):
 		plan.interval = hurried
-	case o.target.ProbeOnlySuspect:
-	case p.burst < minSamples:
+	case b.target.ProbeOnlySuspect:
+	case p.burst < latency.MinSamples:
 		plan.interval = min(burstGap, hurried)
-	case unobserved:
-		plan.interval = o.target.ProbeInterval
+	case plan.unobserved:
+		plan.interval = every
 	}
 	return plan
 }
 
-// probePatience is the wait for a first token after which a probe counts against the class.
-func (c *class) probePatience() time.Duration {
-	patience := longestProbeTimeout
-	for _, objective := range c.Objectives {
-		if objective.Metric != TokenGap {
-			patience = min(patience, objective.Limit)
+// probeTimes holds a probe's time for each metric.
+type probeTimes [len(metrics)]time.Duration
+
+func (a *Attempt) observeProbe(outcome Outcome, now time.Time) {
+	b, d, p := a.backend, a.backend.deployment, &a.backend.deployment.probing
+	p.running--
+	if !a.answered() {
+		p.unanswered--
+	}
+	rightAPI := d.mayServe(a.api) && slices.ContainsFunc(b.siblings, func(s *backend) bool { return s.route.traffic.api == a.api })
+	switch {
+	case a.result == Cancelled:
+		return
+	case a.result != Completed && a.result != Empty && !a.result.blamesTarget(), a.result == NotServed && !rightAPI:
+		// The probe is at fault: its prompt, or its guess at the model's API.
+		p.refused = true
+		return
+	}
+	p.refused, p.burst = false, p.burst+1
+	// A probe that queued behind our own traffic says only that the target is busy.
+	if a.result == TimedOut && a.crowded(now) {
+		return
+	}
+	a.cool(outcome.RetryAfter, now)
+	// An embedding has no output, and so no first token or gaps.
+	a.streamed = outcome.OutputTokens > 0
+	times, bad := probeTimes{a.firstTokenTime(), a.firstTokenTime() + outcome.Streaming, outcome.LongestGap}, a.result != Completed
+	for _, s := range b.siblings {
+		bad = a.judgeProbe(s, times, now) && stats.Within(s.route.traffic.usedAt, now, recentUse) || bad
+	}
+	a.recordProbe(times, outcome.OutputTokens, bad, now)
+}
+
+// judgeProbe counts a probe for one class, and reports whether it was late.
+func (a *Attempt) judgeProbe(b *backend, times probeTimes, now time.Time) bool {
+	class := b.route.class
+	tooImpatient := a.result == TimedOut && now.Sub(a.clockStart()) < class.probePatience-hedge.TimerSlack
+	if !b.breaker.Counts(a.startedAt) || tooImpatient || a.modelsOwn() {
+		return false
+	}
+	b.probedAt = now
+	b.observe(class.probeFailures, a.result != Completed, timing{}, now)
+	if a.result != Completed {
+		return false
+	}
+	share := 0.0
+	for i := range class.objectives {
+		o := &class.objectives[i]
+		if a.grace > 0 || o.Metric != Total && !a.streamed {
+			continue
+		}
+		t := timing{objective: o, took: times[o.Metric.index()], allowed: o.limit}
+		if t.late() && a.crowded(now) {
+			return false
+		}
+		share = max(share, t.share())
+		b.observe(o.probeMisses, t.late(), t, now)
+	}
+	if share <= 1 && b.breaker.Counts(a.startedAt) {
+		b.succeed(share, now)
+	}
+	return share > 1
+}
+
+func (a *Attempt) recordProbe(times probeTimes, outputTokens int, bad bool, now time.Time) {
+	b, d, p := a.backend, a.backend.deployment, &a.backend.deployment.probing
+	// An outage says nothing of the tail before or after it, so that is measured anew.
+	if !bad && p.badRun >= outageRun || !p.windows[total].Fresh(now, windowMemory+b.target.probeMemory()) {
+		p.windows, p.burst = [len(metrics)]latency.Window{}, min(p.burst, 1)
+	}
+	p.suspect, p.badRun = bad, p.badRun+1
+	if bad {
+		b.target.jobs.BackOff()
+	} else {
+		p.badRun = 0
+	}
+	size := 0
+	for _, s := range b.siblings {
+		size = max(size, s.route.class.windowSize)
+	}
+	if a.result == TimedOut {
+		d.noteWait(a.timeout)
+		p.windows[firstToken].Add(a.timeout, size, now)
+	}
+	if a.result != Completed || a.grace > 0 || a.crowded(now) {
+		return
+	}
+	d.noteWait(a.firstTokenTime())
+	for metric, took := range times {
+		if metric == total || a.streamed {
+			p.windows[metric].Add(took, size, now)
 		}
 	}
-	return patience
+	if !bad {
+		d.normal[total].Add(outputTokens, times[total], flatSize[total])
+	}
+	if !bad && a.streamed {
+		d.normal[firstToken].Add(0, times[firstToken], flatSize[firstToken])
+	}
 }

@@ -84,6 +84,6 @@ func TestWarmConnectionsCoverAShift(t *testing.T) {
 	local, near, far := threeRegions()
 	far.Capacity = 10
 	w := warmWorld(chatClass(800*ms), local, near, far)
-	wantBetween(t, "connections for 23 calls in flight", w.router.ReportLink("near", Link{}, w.now()), 35, 65)
-	wantBetween(t, "connections to a target of 10 slots", w.router.ReportLink("far", Link{}, w.now()), 10, 10)
+	wantBetween(t, "connections for 23 calls in flight", w.monitor("near").ReportLink(Link{}, w.now()), 35, 65)
+	wantBetween(t, "connections to a target of 10 slots", w.monitor("far").ReportLink(Link{}, w.now()), 10, 10)
 }

@@ -229,8 +229,7 @@ func TestHasRoomForetellsTheFirstStep(t *testing.T) {
 	})
 }
 
-// An explanation judges every target, and a race only those that could be chosen.
-func TestShortCutsChangeNoChoice(t *testing.T) {
+func TestExplanationForetellsTheChoice(t *testing.T) {
 	forEachHistory(t, func(t *testing.T, seed uint64) {
 		w, want, compared := randomHistoryOf(seed, 15), map[*call]string{}, 0
 		w.onNext = func(c *call) {
@@ -250,22 +249,5 @@ func TestShortCutsChangeNoChoice(t *testing.T) {
 		}
 		w.runUntil(historyLength / 4)
 		wantBetween(t, "choices compared", compared, 10, 10_000)
-	})
-}
-
-func TestKeptWeighingsMatchTheEvidence(t *testing.T) {
-	forEachHistory(t, func(t *testing.T, seed uint64) {
-		w := randomHistory(seed)
-		w.after(historyLength/2, func() {
-			unprobed(w.servers...)
-			w.bind()
-		})
-		w.every(730*ms, func() {
-			if stale := w.router.StaleWeighing(w.request(), w.now()); stale != "" {
-				t.Fatalf("at %s, the kept weighing of %s is stale", w.clock, stale)
-			}
-		})
-		// All evidence goes stale in the end.
-		w.runUntil(historyLength + ProbeMemory)
 	})
 }

@@ -4,110 +4,71 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 )
+
+// Action is what a race asks its caller to do.
+type Action uint8
+
+// The actions.
+const (
+	// Wait until Step.Until, if that is set, or until Request.Wake is called.
+	Wait Action = iota
+	// Start sends Step.Attempt.
+	Start
+	// Cancel abandons Step.Attempt.
+	Cancel
+	// Won says that Step.Attempt has the answer. The others are to be cancelled.
+	Won
+	// Exhausted says that no target is left, for the reason in Step.Shortage.
+	Exhausted
+)
+
+// Step is the next thing to do in a race.
+type Step struct {
+	Action   Action
+	Attempt  *Attempt
+	Until    time.Time
+	Shortage Shortage
+	// RetryAfter is when the first cooldown ends, with AllCooling.
+	RetryAfter time.Duration
+	// Hedge marks a Start beside, or in place of, a slow attempt.
+	Hedge bool
+}
 
 // Race makes the decisions for one request.
 type Race struct {
-	router  *Router
-	request Request
-	class   *class
-	route   *route
-	flow    *flow
-	// order is the conversation, scattered for hashing.
-	order uint64
-
-	// objective bounds the wait for an answer to begin; it is nil when none applies.
-	objective *Objective
-	// limit is that objective's allowance for a request of this size, if sizeKnown.
-	limit     time.Duration
-	sizeKnown bool
-	// looser holds the objectives once they are relaxed, and is nil before.
-	looser []Objective
-	// patience is how long the request may spend before its answer begins. It follows
-	// the looser objectives, and usualPatience, like limit, the class's own.
-	patience, usualPatience time.Duration
-
-	attempts []*Attempt
-	// first and firstOnly spare the usual request two allocations.
-	first     Attempt
-	firstOnly [1]*Attempt
-	winner    *Attempt
-	// granted has a slot but has not been handed to the caller.
-	granted *Attempt
-	// tooSmallWindow is a context window that the prompt is known to exceed.
-	tooSmallWindow int
+	router *Router
+	q      query
+	// broken is the last winner whose answer broke off.
+	winner, broken *Attempt
+	// granted starts an attempt that has a slot but has not been handed to the caller.
+	granted Step
 	// repeatAt is when the first attempt's target is tried again, once that is decided.
 	repeatAt time.Time
-
-	// begunAt is when the race began or was last reopened.
-	begunAt time.Time
-	// broken is the last winner whose answer broke off.
-	broken *Attempt
-
-	// ticket is its place among the waiters, or 0, and wants lists where it waits for a slot.
-	ticket uint64
-	wants  []*option
-
-	lastResort bool
+	// ticket is its place among the waiters, and wants lists where it waits for a slot.
+	ticket limit.Ticket
+	wants  []*backend
 	// missed says that it has been counted as demand that found no slot.
 	missed bool
-	// hypothetical marks the race behind an explanation, which changes nothing.
-	hypothetical bool
 }
 
-// Begin starts a race. The caller follows Next, finishes every attempt that it
-// is given, and closes the race.
+// Begin starts a race. The caller follows Next, finishes every attempt that it is given, and closes the race.
 func (r *Router) Begin(request Request, now time.Time) *Race {
 	r.lock()
 	defer r.unlock()
-	race := r.newRace(request, r.route(request.Model), now)
-	if f := race.flow; f != nil {
-		f.refill(request.Background, now)
-		if f.model == "" && !request.Untimed {
-			f.asked = strings.Clone(request.Model)
-		}
-		f.firstUsedAt, f.usedAt = earliest(f.firstUsedAt, now), now
-	}
-	return race
-}
-
-func (r *Router) newRace(request Request, rt *route, now time.Time) *Race {
-	if request.Background {
-		request.Received, request.Stream = now, false
-	}
-	if request.Received.IsZero() {
-		request.Received = now
-	}
-	race := &Race{router: r, request: request, class: r.named[request.Class], route: rt, order: mix(request.Conversation), begunAt: now}
-	if rt == nil {
-		return race
-	}
-	race.flow, race.attempts = rt.flows[race.class.index], race.firstOnly[:0]
-	if race.objective = race.class.tightest[FirstToken.index()]; race.objective == nil || !request.Stream {
-		race.objective = race.class.tightest[Total.index()]
-	}
-	if request.Untimed {
-		race.objective = nil
-	}
-	race.setLimits()
-	return race
-}
-
-func (r *Race) seat(o *option) seat { return seat{router: r.router, option: o, class: r.class} }
-
-func (r *Race) wake() {
-	if r.request.Wake != nil {
-		r.request.Wake()
-	}
-}
-
-func (r *Race) lastAttemptAt(o *option) *Attempt {
-	for _, a := range slices.Backward(r.attempts) {
-		if a.site == o.site && !a.dismissed {
-			return a
+	race := &Race{router: r, q: newQuery(request, r.route(&request), now)}
+	if race.q.route != nil {
+		t := race.q.route.traffic
+		t.budget.Earn(!request.Background, now)
+		t.firstUsedAt, t.usedAt = stats.Earliest(t.firstUsedAt, now), now
+		if t.api == "" && !request.Untimed {
+			t.model = strings.Clone(request.Model)
 		}
 	}
-	return nil
+	return race
 }
 
 // Close leaves the queue for slots, and gives back a slot that was never used.
@@ -115,100 +76,195 @@ func (r *Race) Close(now time.Time) {
 	r.router.lock()
 	defer r.router.unlock()
 	r.leaveQueue()
-	if a := r.granted; a != nil {
-		r.granted = nil
+	if a := r.granted.Attempt; a != nil {
+		r.granted = Step{}
 		a.finish(Outcome{Result: Cancelled}, now)
 	}
 }
 
 // Next says what to do now. After any step but Wait, Won or Exhausted, call it again at once.
-func (r *Race) Next(now time.Time) Step {
+func (r *Race) Next(now time.Time) (step Step) {
 	r.router.lock()
 	defer r.router.unlock()
 	switch {
-	case r.route == nil:
-		return Step{Action: Exhausted, Shortage: UnknownModel}
+	case r.q.route == nil:
+		return Step{Action: Exhausted, Shortage: r.router.whyNoRoute(&r.q.Request)}
 	case r.winner != nil:
 		return Step{Action: Won, Attempt: r.winner}
-	case r.granted != nil:
-		a := r.granted
-		r.granted = nil
-		return Step{Action: Start, Attempt: a, Hedge: a.replaces}
+	case r.granted.Attempt != nil:
+		step, r.granted = r.granted, Step{}
+		return step
 	}
-	for _, a := range slices.Backward(r.attempts) {
-		if a.waiting != nil {
+	for _, a := range slices.Backward(r.q.attempts) {
+		if a.waits {
 			return r.watch(a, now)
 		}
 	}
-	step := r.startNext(now)
+	step = r.startNext(now)
 	if step.Action != Wait {
 		r.leaveQueue()
 	}
 	return step
 }
 
+// candidates brings the route up to date, and judges it.
+func (r *Race) candidates(now time.Time) candidates {
+	rt := r.q.route
+	for _, b := range rt.backends {
+		b.endRamp(now)
+	}
+	all, away := r.q.candidates(now)
+	if away {
+		rt.traffic.shiftedAt, rt.traffic.awayAt = rt.transitionStart(now), now
+	}
+	return all
+}
+
 // startNext chooses a target when no attempt is running.
 func (r *Race) startNext(now time.Time) Step {
-	if len(r.attempts) >= r.class.MaxAttempts {
-		return r.exhausted(r.surveyAll(now), now)
+	q, all := &r.q, r.candidates(now)
+	chosen := all.best(q, (*candidate).available)
+	if len(q.attempts) >= q.class.MaxAttempts || chosen == nil && q.Background {
+		return r.exhausted(all, now)
 	}
-	standings := r.survey(false, now)
-	chosen := r.best(standings, (*standing).available)
-	if chosen == nil && r.request.Background {
-		return r.exhausted(standings, now)
-	}
-	if step, ok := r.stayPut(standings, chosen, now); ok {
+	if step, ok := r.stayPut(all, chosen, now); ok {
 		return step
 	}
 	if chosen != nil {
-		return Step{Action: Start, Attempt: r.admit(chosen, standings, now)}
+		return r.admit(chosen, all, now)
 	}
-	if back := r.returning(standings); back != nil {
-		r.seat(back.option).enter(Admitted, "it has recovered, and no other target has room", now)
-		return Step{Action: Start, Attempt: r.admit(back, standings, now)}
+	if back := all.returning(q); back != nil {
+		back.admitEarly(now)
+		back.status = back.breakerStatus(now)
+		return r.admit(back, all, now)
 	}
-	if overflow := r.overflow(standings, now); overflow != nil {
-		if overflow.capacity == codeCrowded || overflow.capacity == codeQueueing {
-			r.flow.overflowedAt = now
+	if overflow := all.overflow(q, now); overflow != nil {
+		if overflow.capacity == crowded || overflow.capacity == queueing {
+			q.route.traffic.overflowedAt = now
 		}
-		r.noteTurnedAway(standings, overflow, now)
-		return Step{Action: Start, Attempt: r.start(overflow.option, now)}
+		r.noteTurnedAway(all, overflow, now)
+		return r.start(overflow.backend, now)
 	}
-	if again := r.repeatBroken(standings, now); again != nil {
-		return Step{Action: Start, Attempt: again}
+	// An answer that broke goes back to its target only when no other is admitted.
+	if r.broken != nil {
+		if c := &all[r.broken.backend.position]; c.tried == r.broken && c.admitted() && !c.trial && r.draw(now) {
+			return r.start(c.backend, now)
+		}
 	}
-	if step, ok := r.waitForRoom(standings, now); ok {
+	if step, ok := r.waitForRoom(all, now); ok {
 		return step
 	}
-	return r.exhausted(standings, now)
+	return r.exhausted(all, now)
 }
 
 // admit starts an attempt at a target that passed all gates.
-func (r *Race) admit(chosen *standing, standings []standing, now time.Time) *Attempt {
-	seat := r.seat(chosen.option)
-	r.noteTurnedAway(standings, chosen, now)
+func (r *Race) admit(chosen *candidate, all candidates, now time.Time) Step {
+	r.noteTurnedAway(all, chosen, now)
+	// Only ordinary traffic makes a target carry the class.
+	if !chosen.trial && !chosen.eased && !r.q.Background {
+		if !chosen.carrying {
+			chosen.forecast(now)
+		}
+		chosen.carriedAt = now
+		if r.leads(chosen, all) {
+			r.q.route.noteLeader(chosen, all, now)
+		}
+	}
+	step := r.start(chosen.backend, now)
 	if chosen.trial {
-		seat.lane().onTrial = true
-		a := r.start(chosen.option, now)
-		a.trial = true
-		return a
+		step.Attempt.trial = true
+		chosen.breaker.SetTrial(true)
 	}
-	// Only ordinary traffic earns a target the standing of one that carries the class.
-	if chosen.eased || r.request.Background {
-		return r.start(chosen.option, now)
+	return step
+}
+
+// leads reports whether the chosen target is the class's first choice. Overflow, a ramp and a request's
+// own restrictions do not make it so. Nor does the end of a cooldown, until the target has answered again.
+func (r *Race) leads(chosen *candidate, all candidates) bool {
+	for i := 0; all[i].rank < chosen.rank; i++ {
+		if c := &all[i]; c.closedTo(&r.q) || c.fits() || c.readiness == ramping || c.readiness == stalled {
+			return false
+		}
 	}
-	seat.startCarrying(now)
-	// Overflow, a ramp and a request's own restrictions do not move the class's first choice.
-	moved := true
-	for i := 0; moved && standings[i].rank < chosen.rank; i++ {
-		s := &standings[i]
-		moved = !s.restricted() && !s.fit() && s.readiness != codeRamping && s.readiness != codeStalled
+	return len(r.q.attempts) == 0 && !chosen.status.Recovering && !chosen.deployment.servedAt.Before(chosen.cooldown.Until)
+}
+
+// draw takes a hedge or a repeat from the budget, if there is one.
+func (r *Race) draw(now time.Time) bool {
+	t := r.q.route.traffic
+	return t.budget.Draw(t.burst(r.q.usualPatience, now))
+}
+
+func (r *Race) wake() {
+	if r.q.Wake != nil {
+		r.q.Wake()
 	}
-	// Nor does the end of a cooldown, until the target has answered again.
-	q := r.quota(chosen.option)
-	answering := q == nil || !chosen.deployment.servedAt.Before(q.coolsUntil)
-	if moved && answering && len(r.attempts) == 0 && !seat.lane().recovering {
-		r.noteLeader(seat, standings, now)
+}
+
+// Relax lets an exhausted race go on, admitting against looser objectives. Each
+// replaces the class's own for its metric; one for a metric that the class does
+// not bound is ignored. Evidence is still judged against the class's own.
+func (r *Race) Relax(objectives []Objective) {
+	r.router.lock()
+	defer r.router.unlock()
+	q := &r.q
+	if q.route == nil || q.Background {
+		return
 	}
-	return r.start(chosen.option, now)
+	if q.looser == nil {
+		q.looser = slices.Clone(q.class.objectives)
+	}
+	q.looser = slices.DeleteFunc(q.looser, func(own objective) bool {
+		return slices.ContainsFunc(objectives, func(o Objective) bool { return o.Metric == own.Metric })
+	})
+	for _, o := range objectives {
+		if q.class.tightest[o.Metric.index()] != nil {
+			q.looser = append(q.looser, q.class.newObjective(o))
+		}
+	}
+	q.setLimits(q.Received)
+	if t, o := q.route.traffic, tightestOf(q.looser, FirstToken); o != nil && (o.Limit >= t.loosest || !stats.Within(t.relaxedAt, q.Received, recentUse)) {
+		t.loosest, t.relaxedAt = o.Limit, q.Received
+	}
+}
+
+// Reduce says that later attempts are capped or trimmed to this size.
+func (r *Race) Reduce(promptTokens, maxOutput int) {
+	r.router.lock()
+	defer r.router.unlock()
+	q := &r.q
+	if promptTokens < q.PromptTokens {
+		q.tooSmallWindow = 0
+	}
+	q.Reduced, q.PromptTokens, q.MaxOutput = true, promptTokens, maxOutput
+	if q.route != nil {
+		q.setLimits(q.Received)
+	}
+}
+
+// LastResort lets an exhausted race go on with targets that are not admitted. Policy and configured capacity still hold.
+func (r *Race) LastResort() {
+	r.router.lock()
+	defer r.router.unlock()
+	r.q.lastResort = !r.q.Background
+}
+
+// Reopen lets a race go on, with a fresh clock, after its winner has been finished
+// with a failure. Unless nil, only narrows Request.Only. What Relax, Reduce and
+// LastResort have set stays, and earlier attempts still count against the limit.
+func (r *Race) Reopen(only []string, now time.Time) {
+	r.router.lock()
+	defer r.router.unlock()
+	if r.winner == nil {
+		return
+	}
+	for _, a := range r.q.attempts {
+		if a != r.winner && (a.result == "" || a.result == Cancelled) {
+			a.lost, a.dismissed = true, true
+		}
+	}
+	r.broken, r.winner, r.q.Received = r.winner, nil, now
+	if earlier := r.q.Only; only != nil {
+		r.q.Only = slices.DeleteFunc(slices.Clone(only), func(name string) bool { return earlier != nil && !slices.Contains(earlier, name) })
+	}
 }

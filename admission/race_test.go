@@ -55,7 +55,7 @@ func TestConcurrentRacesKeepToCapacity(t *testing.T) {
 	local := region("local", 0)
 	local.Capacity = capacity
 	var ledger Ledger
-	router := ledger.Bind(Policy{Targets: []Target{local.Target}, Classes: []Class{chatClass(800 * ms)}})
+	router := must(ledger.Bind(Policy{Targets: []Target{local.Target}, Classes: []Class{chatClass(800 * ms)}}, Listener{}))
 	request := Request{Class: testClass, Model: testModel, Stream: true}
 	var clients sync.WaitGroup
 	for range 8 {

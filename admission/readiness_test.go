@@ -62,10 +62,10 @@ func TestErrorRates(t *testing.T) {
 func TestDependency(t *testing.T) {
 	local, near, _ := threeRegions()
 	w := quietWorld(chatClass(800*ms), local, near)
-	w.router.ReportDependency("local", "vectors", w.now())
+	w.monitor("local").ReportDependency("vectors", w.now())
 	wantVerdict(t, w.assess("local"), GateReadiness, "dependency", "vectors does not answer")
 	wantPath(t, w.ask(), "near")
-	w.router.ReportDependency("local", "", w.now())
+	w.monitor("local").ReportDependency("", w.now())
 	wantPath(t, w.ask(), "local")
 	wantBetween(t, "holds announced", len(w.decided("held", "local")), 1, 1)
 }

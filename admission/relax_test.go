@@ -101,8 +101,8 @@ func TestRelaxedRaceHedgesLaterAndStillCountsLateness(t *testing.T) {
 		w.runUntil(step.Until.Sub(epoch))
 	}
 	wantBetween(t, "the hedge time", w.clock-began, 2*sec, 2800*ms)
-	if !step.Hedge || first.Grade() <= 1 {
-		t.Errorf("got %+v, and a grade of %g for the first attempt", step, first.Grade())
+	if !step.Hedge || !first.IsLate() {
+		t.Errorf("got %+v, and late is %t for the first attempt", step, first.IsLate())
 	}
 }
 
@@ -121,11 +121,9 @@ func TestReducedRequestsProveNothing(t *testing.T) {
 	w.runFor(15 * sec)
 	wantVerdict(t, w.assess("local", reduced), GateTail, "", "")
 	wantBetween(t, "reduced requests refused after their trial", s.degraded, 0, 0)
-	if state := w.assess("local").State; state != Excluded {
-		t.Errorf("it is %s on reduced requests alone", state)
+	if w.assess("local").Proven {
+		t.Error("reduced requests have proved the objective")
 	}
-	w.ask()
-	wantBetween(t, "returns after a whole request", len(w.decided(string(Recovering), "local")), 1, 1)
 }
 
 func TestReduceLetsATrimmedPromptFit(t *testing.T) {

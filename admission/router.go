@@ -3,139 +3,244 @@ package admission
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
 )
+
+// Decision records one change of state.
+type Decision struct {
+	At time.Time
+	// Kind is a State that the target entered, or one of "cooldown", "held",
+	// "limited", "shifted", "checked", "drained" and "undrained".
+	Kind string
+	// Model is the configured pattern. Class is empty when all classes are affected.
+	Target, Model, Class string
+	// Gate is the gate that failed, if one did.
+	Gate Gate
+	// Reason is a sentence with the numbers. It holds no text from a client or provider.
+	Reason string
+	// From is the target that traffic left in a shift.
+	From string
+	// Predicted is the tail that admitted a fallback, and Measured the one that it then showed.
+	// In an exclusion for lateness, Measured is the last time that broke Threshold;
+	// for an attempt with no answer yet, that is its wait so far.
+	Predicted, Measured, Threshold time.Duration
+	// Objective is the one that these times concern, as it is configured.
+	Objective string
+}
+
+// Listener hears a router's news, with no lock held. Either function may be nil.
+type Listener struct {
+	OnDecision func(Decision)
+	// OnCooldown hears of each pause that a target asks of this instance, unless it binds only one caller's key or tier.
+	OnCooldown func(Cooldown)
+}
 
 // Router applies one policy to a ledger.
 type Router struct {
-	ledger  *Ledger
-	policy  Policy
-	classes []*class
-	named   map[string]*class
-	sites   map[string]*site
-	exact   map[string]*route
-	// prefixed holds the routes of wildcard patterns, longest first.
-	prefixed []*route
-	// windowSize is the largest of the classes', since they share the probes' windows.
-	windowSize int
-	survey     survey
-	// glances numbers the hypothetical races.
-	glances  uint64
-	releases []func()
+	ledger      *Ledger
+	listener    Listener
+	localRegion string
+	classes     []*class
+	targets     []*target
+	// routes has one route for each class, by pattern. wildcards lists those patterns, longest first.
+	routes    map[string][]*route
+	wildcards []string
+	holds     holds
 }
 
-// class is a Class with what is derived from it.
-type class struct {
-	*Class
-	index int
-	// tightest is the objective with the lowest limit for each metric, or nil.
-	tightest [len(metrics)]*Objective
-	// windowSize is the number of samples that its most demanding percentile needs.
-	windowSize int
-}
-
-// limit is the part of an objective that this proxy may spend.
-func (c *class) limit(o *Objective) time.Duration {
-	if o.Metric == TokenGap {
-		return o.Limit
-	}
-	return max(o.Limit-c.ClientNetwork, time.Millisecond)
-}
-
-// headline is the objective for which a fallback's tail is forecast, or nil.
-func (c *class) headline() *Objective {
-	return cmp.Or(c.tightest[FirstToken.index()], c.tightest[Total.index()])
-}
-
-// site is a target under this policy.
-type site struct {
-	target  *Target
-	node    *node
+// target is a Target with its state.
+type target struct {
+	*Target
+	*server
 	drained *bool
 	// region is the target's own, or else the local one.
 	region string
 	remote bool
 	seed   uint64
-	weight float64
-	// options holds the site's entry in every route.
-	options []*option
+	// backends holds its entry in every route.
+	backends []*backend
+}
+
+// route is one class's way to the models that match one pattern.
+type route struct {
+	router  *Router
+	pattern string
+	class   *class
+	traffic *traffic
+	// backends is ordered by placement: tier, then the local region.
+	backends []*backend
+}
+
+// backend is one target in one route: the unit that is admitted or excluded.
+type backend struct {
+	*health
+	route      *route
+	target     *target
+	model      *Model
+	slots      *limit.Slots // the model's own
+	deployment *deployment
+	// rank is equal for equally placed backends, and position is the index in the route.
+	rank, position int
+	// siblings holds the same deployment's backend for every class.
+	siblings []*backend
 }
 
 // Bind applies a policy. It changes no evidence, so a policy that is bound and
 // then rejected leaves no trace. The policy must not be changed afterwards.
-func (l *Ledger) Bind(policy Policy) *Router {
+func (l *Ledger) Bind(policy Policy, listener Listener) (*Router, error) {
+	if err := policy.check(); err != nil {
+		return nil, err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r := &Router{
-		ledger:     l,
-		policy:     policy,
-		named:      make(map[string]*class),
-		sites:      make(map[string]*site),
-		exact:      make(map[string]*route),
-		windowSize: minWindow,
-	}
+	r := &Router{ledger: l, listener: listener, localRegion: policy.LocalRegion, routes: make(map[string][]*route)}
 	for i := range policy.Classes {
-		r.bindClass(i)
+		r.classes = append(r.classes, newClass(&policy.Classes[i]))
 	}
 	for i := range policy.Targets {
-		target := &policy.Targets[i]
-		region := cmp.Or(target.Region, policy.LocalRegion)
-		r.sites[target.Name] = &site{
-			target:  target,
-			node:    l.nodes.hold(r, nodeKey{target.Name, target.Address}),
-			drained: l.drains.hold(r, target.Name),
-			region:  region,
-			remote:  policy.LocalRegion != "" && region != policy.LocalRegion,
-			weight:  float64(max(target.Weight, 1)),
-			seed:    xxhash.Sum64String(target.Name),
+		t := &policy.Targets[i]
+		region := cmp.Or(t.Region, r.localRegion)
+		r.targets = append(r.targets, &target{
+			Target: t, server: l.servers.hold(&r.holds, key{target: t.Name, address: t.Address}), drained: l.drains.hold(&r.holds, key{target: t.Name}),
+			region: region, remote: r.localRegion != "" && region != r.localRegion, seed: xxhash.Sum64String(t.Name),
+		})
+	}
+	for _, t := range r.targets {
+		for _, model := range t.Models {
+			r.bindPattern(model.Pattern)
 		}
 	}
-	for _, target := range policy.Targets {
-		for _, model := range target.Models {
-			r.bindRoute(model.Pattern)
-		}
-	}
-	slices.SortStableFunc(r.prefixed, func(a, b *route) int { return len(b.pattern) - len(a.pattern) })
-	return r
+	slices.SortStableFunc(r.wildcards, func(a, b string) int { return len(b) - len(a) })
+	return r, nil
 }
 
-func (r *Router) bindClass(index int) {
-	c := &class{Class: &r.policy.Classes[index], index: index, windowSize: minWindow}
-	for _, objective := range c.Objectives {
-		c.tightest[objective.Metric.index()] = tightestOf(c.Objectives, objective.Metric)
-		c.windowSize = max(c.windowSize, windowSize(objective.Percentile))
+func (r *Router) bindPattern(pattern string) {
+	if r.routes[pattern] != nil {
+		return
 	}
-	r.windowSize = max(r.windowSize, c.windowSize)
-	r.classes, r.named[c.Name] = append(r.classes, c), c
+	if isWildcard(pattern) {
+		r.wildcards = append(r.wildcards, pattern)
+	}
+	l := r.ledger
+	for _, c := range r.classes {
+		r.routes[pattern] = append(r.routes[pattern], &route{router: r, pattern: pattern, class: c, traffic: l.traffics.hold(&r.holds, key{pattern: pattern, class: c.Name})})
+	}
+	serving := slices.DeleteFunc(slices.Clone(r.targets), func(t *target) bool { return bestMatch(t.Models, pattern) == nil })
+	slices.SortStableFunc(serving, comparePlacement)
+	rank := 0
+	for position, t := range serving {
+		if position > 0 && comparePlacement(serving[position-1], t) != 0 {
+			rank++
+		}
+		model, siblings := bestMatch(t.Models, pattern), make([]*backend, len(r.classes))
+		for i, rt := range r.routes[pattern] {
+			k := key{target: t.Name, address: t.Address, pattern: model.Pattern, upstream: model.Upstream}
+			b := &backend{route: rt, target: t, model: model, slots: l.slots.hold(&r.holds, k), rank: rank, position: position, siblings: siblings}
+			b.deployment = l.deployments.hold(&r.holds, k)
+			k.class = rt.class.Name
+			b.health = l.healths.hold(&r.holds, k)
+			siblings[i], rt.backends, t.backends = b, append(rt.backends, b), append(t.backends, b)
+		}
+	}
+}
+
+func comparePlacement(a, b *target) int {
+	switch {
+	case a.Tier != b.Tier || a.remote == b.remote:
+		return cmp.Compare(a.Tier, b.Tier)
+	case b.remote:
+		return -1
+	}
+	return 1
+}
+
+func isWildcard(pattern string) bool { return strings.HasSuffix(pattern, "*") }
+
+func matchesPrefix(pattern, name string) bool {
+	return isWildcard(pattern) && strings.HasPrefix(name, pattern[:len(pattern)-1])
+}
+
+// bestMatch prefers the exact name, then the longest prefix.
+func bestMatch(models []Model, name string) (best *Model) {
+	for i := range models {
+		model := &models[i]
+		if model.Pattern == name {
+			return model
+		}
+		if matchesPrefix(model.Pattern, name) && (best == nil || len(model.Pattern) > len(best.Pattern)) {
+			best = model
+		}
+	}
+	return best
+}
+
+// Pattern gives the configured pattern under which a client's model name is routed.
+func (r *Router) Pattern(model string) (pattern string, ok bool) {
+	if r.routes[model] != nil {
+		return model, true
+	}
+	for _, wildcard := range r.wildcards {
+		if matchesPrefix(wildcard, model) {
+			return wildcard, true
+		}
+	}
+	return "", false
+}
+
+// route is nil for an unknown model or class.
+func (r *Router) route(request *Request) *route {
+	pattern, _ := r.Pattern(request.Model)
+	for _, rt := range r.routes[pattern] {
+		if rt.class.Name == request.Class {
+			return rt
+		}
+	}
+	return nil
+}
+
+// target is nil for an unknown name.
+func (r *Router) target(name string) *target {
+	for _, t := range r.targets {
+		if t.Name == name {
+			return t
+		}
+	}
+	return nil
 }
 
 // Close drops the state that no other router holds. Races that have begun still run to their end.
 func (r *Router) Close() {
 	r.lock()
 	defer r.unlock()
-	for _, release := range r.releases {
-		release()
-	}
-	r.releases = nil
+	r.holds.release()
 }
 
 func (r *Router) lock() { r.ledger.mu.Lock() }
 
 // unlock also delivers the news gathered under the lock.
 func (r *Router) unlock() {
-	decisions, cooldowns := r.ledger.outbox, r.ledger.cooldowns
-	r.ledger.outbox, r.ledger.cooldowns = nil, nil
+	decisions, cooldowns := r.ledger.decisions, r.ledger.cooldowns
+	r.ledger.decisions, r.ledger.cooldowns = nil, nil
 	r.ledger.mu.Unlock()
-	if r.policy.OnDecision != nil {
-		for _, decision := range decisions {
-			r.policy.OnDecision(decision)
-		}
+	deliver(decisions, r.listener.OnDecision)
+	deliver(cooldowns, r.listener.OnCooldown)
+}
+
+func deliver[T any](news []T, to func(T)) {
+	for i := 0; to != nil && i < len(news); i++ {
+		to(news[i])
 	}
-	if r.policy.OnCooldown != nil {
-		for _, cooldown := range cooldowns {
-			r.policy.OnCooldown(cooldown)
-		}
-	}
+}
+
+func (r *Router) decide(d Decision) { r.ledger.decisions = append(r.ledger.decisions, d) }
+
+// decide records a decision about the backend's model, for all classes unless it names one.
+func (b *backend) decide(d Decision, now time.Time) {
+	d.At, d.Target, d.Model = now, b.target.Name, b.model.Pattern
+	b.route.router.decide(d)
 }

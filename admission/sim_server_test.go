@@ -235,7 +235,7 @@ func (j *job) abandon(result Result) {
 
 func (s *server) probe() {
 	w := s.world
-	probe, due := w.router.NextProbe(s.Name, w.now())
+	probe, due := w.monitor(s.Name).NextProbe(w.now())
 	if !due {
 		return
 	}
@@ -254,12 +254,12 @@ func (s *server) probe() {
 func (s *server) report() {
 	w := s.world
 	if s.gauges {
-		w.router.ReportQueue(s.Name, len(s.queue), s.running, w.now())
+		w.monitor(s.Name).ReportQueue(len(s.queue), s.running, w.now())
 	}
 	if s.neverWarm {
 		return
 	}
-	wanted := w.router.ReportLink(s.Name, Link{Open: s.open, RoundTrip: s.roundTrip, Setup: s.connectCost}, w.now())
+	wanted := w.monitor(s.Name).ReportLink(Link{Open: s.open, RoundTrip: s.roundTrip, Setup: s.connectCost}, w.now())
 	if missing := wanted - s.open; missing > 0 {
 		s.open, s.idle = wanted, s.idle+missing
 	}

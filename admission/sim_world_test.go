@@ -114,15 +114,31 @@ func (t *timeline) instance(classes []Class, servers []*server) *world {
 
 // bind applies the present classes and targets, as a reload does.
 func (w *world) bind() {
-	policy := Policy{LocalRegion: "local", Classes: slices.Clone(w.classes), OnDecision: func(d Decision) { w.decisions = append(w.decisions, d) }}
-	policy.OnCooldown = func(c Cooldown) { w.cooldowns = append(w.cooldowns, c) }
+	policy := Policy{LocalRegion: "local", Classes: slices.Clone(w.classes)}
 	for _, s := range w.servers {
 		policy.Targets = append(policy.Targets, s.Target)
 	}
 	old := w.router
-	if w.router = w.ledger.Bind(policy); old != nil {
+	w.router = w.routerFor(policy)
+	if old != nil {
 		old.Close()
 	}
+}
+
+func (w *world) routerFor(policy Policy) *Router {
+	return must(w.ledger.Bind(policy, Listener{
+		OnDecision: func(d Decision) { w.decisions = append(w.decisions, d) },
+		OnCooldown: func(c Cooldown) { w.cooldowns = append(w.cooldowns, c) },
+	}))
+}
+
+func (w *world) monitor(target string) *Monitor { return must(w.router.Monitor(target)) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }
 
 func (w *world) now() time.Time { return epoch.Add(w.clock) }

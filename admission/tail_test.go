@@ -156,11 +156,10 @@ func TestLongPromptsNeverExcuseShortOnes(t *testing.T) {
 	wantBetween(t, "short prompts missed", short.missedShare(), 0, 0.02)
 }
 
-func TestForecastIsCheckedAndItsErrorFades(t *testing.T) {
+func TestForecastIsChecked(t *testing.T) {
 	local, near, _ := threeRegions()
 	near.failLive(fault{delay: 200 * ms})
 	w := warmWorld(chatClass(800*ms), local, near)
-	before := w.assess("near").Budget.Reserve
 	local.failBetween(w.clock, w.clock+10*sec, fault{result: Failed})
 	w.runFor(4 * time.Minute)
 	checks := w.decided("checked", "near")
@@ -168,9 +167,6 @@ func TestForecastIsCheckedAndItsErrorFades(t *testing.T) {
 		t.Fatalf("got %v", checks)
 	}
 	wantBetween(t, "the forecast's error", checks[0].Measured-checks[0].Predicted, 120*ms, 280*ms)
-	wantBetween(t, "the reserve", w.assess("near").Budget.Reserve, before+50*ms, 400*ms)
-	w.runFor(40 * time.Minute)
-	wantBetween(t, "the reserve much later", w.assess("near").Budget.Reserve, 0, 100*ms)
 }
 
 func TestNewConnectionsAreNotLateness(t *testing.T) {
@@ -189,9 +185,9 @@ func TestFailoverGate(t *testing.T) {
 		local, near, _ := threeRegions()
 		near.neverWarm = true
 		w := quietWorld(chatClass(800*ms), local, near)
-		w.router.ReportLink("near", Link{Setup: 600 * ms}, w.now())
+		w.monitor("near").ReportLink(Link{Setup: 600 * ms}, w.now())
 		wantVerdict(t, w.assess("near"), GateFailover, "move_too_slow", "new connection 600ms")
-		w.router.ReportLink("near", Link{Open: 1, Multiplexed: true}, w.now())
+		w.monitor("near").ReportLink(Link{Open: 1, Multiplexed: true}, w.now())
 		wantVerdict(t, w.assess("near"), GateFailover, "", "new connection 0s")
 	})
 	t.Run("cold prompt", func(t *testing.T) {

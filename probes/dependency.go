@@ -15,7 +15,7 @@ const (
 func watchDependencies(ctx context.Context, options Options) {
 	if len(options.DependsOn) == 0 {
 		// An earlier configuration may have had some.
-		options.Router.ReportDependency(options.Target, "", time.Now())
+		options.Monitor.ReportDependency("", time.Now())
 		return
 	}
 	previous, run := "", 0
@@ -27,11 +27,13 @@ func watchDependencies(ctx context.Context, options Options) {
 				break
 			}
 		}
-		if run++; (failing == "") != (previous == "") {
+		run++
+		if (failing == "") != (previous == "") {
 			run = 1
 		}
-		if previous = failing; run >= dependencyRun && ctx.Err() == nil {
-			options.Router.ReportDependency(options.Target, failing, time.Now())
+		previous = failing
+		if run >= dependencyRun && ctx.Err() == nil {
+			options.Monitor.ReportDependency(failing, time.Now())
 		}
 	})
 }

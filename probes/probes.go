@@ -5,6 +5,7 @@ package probes
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -12,7 +13,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
-// Client reaches the target. Its methods are called concurrently, and it will gain none.
+// Client reaches the target. Its methods are called concurrently.
 type Client interface {
 	// Infer sends a probe and finishes its attempt.
 	Infer(ctx context.Context, probe admission.Probe)
@@ -26,10 +27,8 @@ type Client interface {
 
 // Options says what to watch.
 type Options struct {
-	Router *admission.Router
-	// Target is one of the router's.
-	Target string
-	Client Client
+	Monitor *admission.Monitor
+	Client  Client
 	// MetricsURL serves the queue gauges of vLLM, SGLang, TGI or llama.cpp; it may be empty.
 	MetricsURL string
 	// DependsOn lists URLs that must answer 2xx.
@@ -45,7 +44,10 @@ type Options struct {
 const inferenceTick = 50 * time.Millisecond
 
 // Run watches the target until ctx ends, and returns once all its work has stopped.
-func Run(ctx context.Context, options Options) {
+func Run(ctx context.Context, options Options) error {
+	if options.Monitor == nil || options.Client == nil {
+		return errors.New("watching a target needs a monitor and a client")
+	}
 	var work sync.WaitGroup
 	defer work.Wait()
 	if options.MetricsURL != "" {
@@ -60,10 +62,11 @@ func Run(ctx context.Context, options Options) {
 	}
 	work.Go(func() { w.run(ctx) })
 	every(ctx, inferenceTick, func() {
-		if probe, due := options.Router.NextProbe(options.Target, time.Now()); due {
+		if probe, due := options.Monitor.NextProbe(time.Now()); due {
 			work.Go(func() { options.Client.Infer(ctx, probe) })
 		}
 	})
+	return nil
 }
 
 // every calls do at once and then at each interval, until ctx ends.

@@ -18,14 +18,23 @@ import (
 
 func newRouter(probeInterval time.Duration) *admission.Router {
 	models := []admission.Model{{Pattern: "m", APIs: []string{"chat"}}}
-	return new(admission.Ledger).Bind(admission.Policy{
+	return must(new(admission.Ledger).Bind(admission.Policy{
 		Targets: []admission.Target{{Name: "home", Models: models}, {Name: "watched", Tier: 1, Models: models, ProbeInterval: probeInterval}},
 		Classes: []admission.Class{{
 			Name: "c", MaxAttempts: 3,
 			Objectives: []admission.Objective{{Metric: admission.FirstToken, Percentile: 95, Limit: time.Second}},
 			Hysteresis: admission.Hysteresis{Enter: 3, Recover: 5, RecoverBelow: 0.8, Dwell: time.Minute},
 		}},
-	})
+	}, admission.Listener{}))
+}
+
+func watched(router *admission.Router) *admission.Monitor { return must(router.Monitor("watched")) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }
 
 var request = admission.Request{Class: "c", Model: "m", API: "chat", Stream: true}
@@ -83,9 +92,12 @@ func (*fakeClient) Connections() (open, busy int) { return 0, 0 }
 
 func watch(t *testing.T, options Options) {
 	t.Helper()
-	options.Target = "watched"
 	var running sync.WaitGroup
-	running.Go(func() { Run(t.Context(), options) })
+	running.Go(func() {
+		if err := Run(t.Context(), options); err != nil {
+			t.Error(err)
+		}
+	})
 	t.Cleanup(running.Wait)
 }
 
@@ -98,7 +110,7 @@ func pass(d time.Duration) {
 func TestABurstProvesATargetAndThenProbesKeepTheirInterval(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		router, client := newRouter(30*time.Second), &fakeClient{}
-		watch(t, Options{Router: router, Client: client})
+		watch(t, Options{Monitor: watched(router), Client: client})
 		pass(5 * time.Second)
 		burst := client.probes
 		if !router.Explain(request, time.Now()).Targets[1].Proven || burst > 10 {
@@ -115,7 +127,7 @@ func TestIdleGaugesDoNotMakeAHungTargetReady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		router := newRouter(30 * time.Second)
 		client := &fakeClient{hangs: true, status: 200, page: "vllm:num_requests_waiting 0\n"}
-		watch(t, Options{Router: router, Client: client, MetricsURL: "gauges", DependsOn: []string{"health"}})
+		watch(t, Options{Monitor: watched(router), Client: client, MetricsURL: "gauges", DependsOn: []string{"health"}})
 		pass(time.Minute)
 		if got := failingGate(router); got != "failing" {
 			t.Errorf("the failing gate is %q", got)
@@ -127,7 +139,7 @@ func TestAGrowingQueueIsReportedAndUnreadableGaugesAreToldOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		router, client := newRouter(0), &fakeClient{status: 501}
 		var told []error
-		watch(t, Options{Router: router, Client: client, MetricsURL: "gauges", OnError: func(err error) { told = append(told, err) }})
+		watch(t, Options{Monitor: watched(router), Client: client, MetricsURL: "gauges", OnError: func(err error) { told = append(told, err) }})
 		pass(time.Minute)
 		if len(told) != 1 || failingGate(router) != "" {
 			t.Errorf("told %v; the failing gate is %q", told, failingGate(router))
@@ -143,7 +155,7 @@ func TestAGrowingQueueIsReportedAndUnreadableGaugesAreToldOnce(t *testing.T) {
 func TestOneFailedDependencyCheckIsForgiven(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		router, client := newRouter(0), &fakeClient{status: 200}
-		watch(t, Options{Router: router, Client: client, DependsOn: []string{"db"}})
+		watch(t, Options{Monitor: watched(router), Client: client, DependsOn: []string{"db"}})
 		pass(dependencyInterval / 2)
 		var gates []string
 		for _, status := range []int{200, 503, 200, 503, 503, 200, 200} {

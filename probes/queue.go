@@ -30,7 +30,7 @@ func watchQueue(ctx context.Context, options Options) {
 			waiting, running, err = readGauges(page)
 		}
 		if err == nil {
-			options.Router.ReportQueue(options.Target, waiting, running, time.Now())
+			options.Monitor.ReportQueue(waiting, running, time.Now())
 		} else if readable && ctx.Err() == nil && options.OnError != nil {
 			options.OnError(fmt.Errorf("reading the queue gauges: %w", err))
 		}

@@ -68,7 +68,7 @@ func (w *warmer) due(wanted int) int {
 func (w *warmer) report(link admission.Link) (wanted int) {
 	link.Open, _ = w.Client.Connections()
 	link.Multiplexed = w.multiplexed
-	return w.Router.ReportLink(w.Target, link, time.Now())
+	return w.Monitor.ReportLink(link, time.Now())
 }
 
 // round opens or refreshes count connections, then checks that one is really

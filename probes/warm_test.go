@@ -48,7 +48,7 @@ func listsModels(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString
 
 func TestARoundOpensEachConnectionOnce(t *testing.T) {
 	client := newHTTPClient(t, listsModels)
-	w := warmer{Options: Options{Router: newRouter(0), Target: "watched", Client: client}}
+	w := warmer{Options: Options{Monitor: watched(newRouter(0)), Client: client}}
 	for range 3 {
 		if w.round(t.Context(), 20); client.opened.Load() != 20 || w.rest != shortestRest {
 			t.Fatalf("%d connections were opened, and the rest is %s", client.opened.Load(), w.rest)
@@ -61,7 +61,7 @@ func TestWarmingBacksOffFromAServerThatKeepsNoConnection(t *testing.T) {
 		w.Header().Set("Connection", "close")
 		listsModels(w, r)
 	})
-	w := warmer{Options: Options{Router: newRouter(0), Target: "watched", Client: client}}
+	w := warmer{Options: Options{Monitor: watched(newRouter(0)), Client: client}}
 	for range 5 {
 		w.round(t.Context(), 2)
 	}
@@ -78,7 +78,7 @@ func TestAFallbackIsWarmedForTheLoadElsewhere(t *testing.T) {
 			t.Fatalf("the step is %+v", step)
 		}
 	}
-	watch(t, Options{Router: router, Client: client, Warm: true})
+	watch(t, Options{Monitor: watched(router), Client: client, Warm: true})
 	for giveUp := time.After(30 * time.Second); client.opened.Load() < inFlight; {
 		select {
 		case <-time.After(10 * time.Millisecond):
@@ -91,7 +91,7 @@ func TestAFallbackIsWarmedForTheLoadElsewhere(t *testing.T) {
 func TestARoundDoesNotBlockACappedPool(t *testing.T) {
 	client := newHTTPClient(t, listsModels)
 	client.server.Client().Transport.(*http.Transport).MaxConnsPerHost = 2
-	w := warmer{Options: Options{Router: newRouter(0), Target: "watched", Client: client}}
+	w := warmer{Options: Options{Monitor: watched(newRouter(0)), Client: client}}
 	// A round that held both connections would run out of time before its check.
 	w.rest = longestRest
 	if w.round(t.Context(), 6); w.rest != shortestRest {

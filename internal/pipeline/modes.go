@@ -113,7 +113,7 @@ func (m *mode) check(g *Gateway, shortage admission.Shortage, now time.Time) (si
 	if degraded {
 		decision.Kind, decision.Reason = telemetry.KindDegraded, fmt.Sprintf("for %s, %s", traffic, cmp.Or(shortageReasons[shortage], "normal service falls short"))
 	}
-	g.Config.Policy.OnDecision(decision)
+	g.OnDecision(decision)
 	return since, degraded
 }
 

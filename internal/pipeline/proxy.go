@@ -43,6 +43,8 @@ type Gateway struct {
 	Log *zap.Logger
 	// OnRequest is given each finished request, and may keep it.
 	OnRequest func(*telemetry.Request)
+	// OnDecision is told when degraded service begins or ends.
+	OnDecision func(admission.Decision)
 }
 
 // These keep a fault that every request meets from flooding the log.

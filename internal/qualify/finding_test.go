@@ -60,7 +60,11 @@ func (v server) test(plan *Plan, seed uint64) *Report {
 	var steps []*step
 	for _, level := range plan.Levels {
 		s := v.step(level, random)
-		s.fitting = j.fitting(s)
+		fitting, err := j.fitting(s)
+		if err != nil {
+			panic(err)
+		}
+		s.fitting = fitting
 		steps = append(steps, s)
 		if settled(steps) {
 			break

@@ -24,13 +24,14 @@ type judge struct {
 // outage is a router whose home target has failed, and whose fallback has shown a step's times.
 type outage struct {
 	judge
-	router  *admission.Router
-	samples []sample
-	now     time.Time
+	router   *admission.Router
+	fallback *admission.Monitor
+	samples  []sample
+	now      time.Time
 }
 
 // stage replays a step's moved requests as the probes of an idle fallback.
-func (j judge) stage(s *step, capacity int) *outage {
+func (j judge) stage(s *step, capacity int) (*outage, error) {
 	const probeInterval, never = time.Second, 1000 * time.Hour
 	fallback := j.target.forAdmission(capacity)
 	fallback.Tier, fallback.ProbeInterval = 1, probeInterval
@@ -49,7 +50,10 @@ func (j judge) stage(s *step, capacity int) *outage {
 		}
 	}
 	ledger := new(admission.Ledger)
-	o := &outage{judge: j, router: ledger.Bind(lenient), now: epoch}
+	o := &outage{judge: j, now: epoch}
+	if err := o.bind(ledger, lenient); err != nil {
+		return nil, err
+	}
 	replayed := slices.Concat(s.failed, s.answered)
 	slices.SortFunc(replayed, func(a, b sample) int { return a.sent.Compare(b.sent) })
 	for _, got := range replayed {
@@ -59,15 +63,29 @@ func (j judge) stage(s *step, capacity int) *outage {
 		}
 	}
 
-	o.router = ledger.Bind(policy)
+	if err := o.bind(ledger, policy); err != nil {
+		return nil, err
+	}
 	link := j.link
 	// Connections are kept warm only to a target that is probed.
 	if j.target.ProbeInterval > 0 {
 		link.Open = MostConcurrency
 	}
-	o.router.ReportLink(j.Target, link, o.now)
-	o.router.ReportDependency(lostHome, lostHome, o.now)
-	return o
+	o.fallback.ReportLink(link, o.now)
+	home, err := o.router.Monitor(lostHome)
+	if err != nil {
+		return nil, err
+	}
+	home.ReportDependency(lostHome, o.now)
+	return o, nil
+}
+
+func (o *outage) bind(ledger *admission.Ledger, policy admission.Policy) (err error) {
+	o.router, err = ledger.Bind(policy, admission.Listener{})
+	if err == nil {
+		o.fallback, err = o.router.Monitor(o.Target)
+	}
+	return err
 }
 
 func (o *outage) probe(got sample) {
@@ -75,7 +93,7 @@ func (o *outage) probe(got sample) {
 	for _, class := range o.target.outline.Policy.Classes {
 		o.router.Begin(o.request(class.Name, 0), o.now).Close(o.now)
 	}
-	probe, due := o.router.NextProbe(o.Target, o.now)
+	probe, due := o.fallback.NextProbe(o.now)
 	if !due {
 		return
 	}
@@ -102,14 +120,17 @@ func (o *outage) assess(class string) admission.Assessment {
 }
 
 // fitting names the classes that the tail gate would let in on a step's times.
-func (j judge) fitting(s *step) (names []string) {
-	o := j.stage(s, 0)
+func (j judge) fitting(s *step) (names []string, err error) {
+	o, err := j.stage(s, 0)
+	if err != nil {
+		return nil, err
+	}
 	for _, class := range j.target.outline.Policy.Classes {
 		if !slices.ContainsFunc(o.assess(class.Name).Verdicts, func(v admission.Verdict) bool { return v.Gate == admission.GateTail && v.Code != "" }) {
 			names = append(names, class.Name)
 		}
 	}
-	return names
+	return names, nil
 }
 
 // rateFor returns the load under which a class is judged, which is empty when none was given.
@@ -144,7 +165,10 @@ func (j judge) verdict(class admission.Class, steps []*step, found Finding) Clas
 		capacity = steps[len(steps)-1].level
 	}
 	s := stepFor(steps, rates, capacity)
-	o := j.stage(s, capacity)
+	o, err := j.stage(s, capacity)
+	if err != nil {
+		return Class{Name: class.Name, Verdict: Unknown, Reason: err.Error()}
+	}
 	assessment := o.assess(class.Name)
 	c := Class{Name: class.Name, Verdict: Admitted, Rate: rates[class.Name], Concurrency: s.level, Budget: budgetOf(class, assessment.Budget)}
 	for _, v := range assessment.Verdicts {

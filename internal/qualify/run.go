@@ -47,7 +47,10 @@ func (p *Plan) Run(ctx context.Context, onStep func(Step)) (*Report, error) {
 		}
 		steps = append(steps, s)
 		if s.complete() {
-			s.fitting = judge.fitting(s)
+			s.fitting, err = judge.fitting(s)
+		}
+		if err != nil {
+			return nil, err
 		}
 		onStep(s.summary())
 		if settled(steps) {

@@ -91,7 +91,10 @@ func (t *Target) chooseModel(choice Choice) error {
 	if t.model == "" || strings.HasSuffix(t.model, "*") {
 		return fmt.Errorf("serves %s; name one model with --model", strings.Join(patterns, ", "))
 	}
-	router := new(admission.Ledger).Bind(admission.Policy{Targets: []admission.Target{t.Target}, Classes: []admission.Class{{MaxAttempts: 1}}})
+	router, err := new(admission.Ledger).Bind(admission.Policy{Targets: []admission.Target{t.Target}, Classes: []admission.Class{{MaxAttempts: 1}}}, admission.Listener{})
+	if err != nil {
+		return err
+	}
 	matched := router.Explain(admission.Request{Model: t.model}, epoch).Targets
 	if len(matched) == 0 {
 		return fmt.Errorf("does not serve %q; it serves %s", t.model, strings.Join(patterns, ", "))

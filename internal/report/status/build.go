@@ -74,12 +74,12 @@ func (in Inputs) lineups(now time.Time) []Lineup {
 	for class := range in.Config.Classes {
 		traffic[class] = in.History.Traffic(class, now)
 	}
-	lineups := convert(in.Router.Status(now), func(l admission.Lineup) Lineup { return in.lineup(l, traffic[l.Class][l.Model]) })
+	lineups := convert(in.Router.Status(now), func(l admission.RouteStatus) Lineup { return in.lineup(l, traffic[l.Class][l.Model]) })
 	slices.SortFunc(lineups, func(a, b Lineup) int { return cmp.Or(cmp.Compare(a.Model, b.Model), cmp.Compare(a.Class, b.Class)) })
 	return lineups
 }
 
-func (in Inputs) lineup(l admission.Lineup, traffic history.Traffic) Lineup {
+func (in Inputs) lineup(l admission.RouteStatus, traffic history.Traffic) Lineup {
 	class := in.Config.Classes[l.Class].Admission
 	return Lineup{
 		Model: l.Model, Class: l.Class, InUse: l.InUse,

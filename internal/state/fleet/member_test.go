@@ -27,10 +27,13 @@ type instance struct {
 }
 
 func startInstance(t *testing.T, s exchanger) instance {
-	router := new(admission.Ledger).Bind(admission.Policy{
+	router, err := new(admission.Ledger).Bind(admission.Policy{
 		Targets: []admission.Target{{Name: "own", Weight: 1, Capacity: 12, Models: []admission.Model{{Pattern: "*", APIs: []string{"chat"}}}}},
 		Classes: []admission.Class{{Name: "default", MaxAttempts: 1, Hedge: admission.HedgeOff}},
-	})
+	}, admission.Listener{})
+	if err != nil {
+		t.Fatal(err)
+	}
 	member := join(s, func() (*admission.Router, bool) { return router, true }, zap.NewNop())
 	t.Cleanup(member.Leave)
 	return instance{member, router}

@@ -64,8 +64,11 @@ func New(t testing.TB, options string) *Backend {
 		t.Fatal(err)
 	}
 	b := &Backend{now: time.Now().Truncate(time.Minute)}
-	resolved.Policy.OnDecision = b.Decide
-	b.Inputs = status.Inputs{Config: resolved, Router: new(admission.Ledger).Bind(resolved.Policy), History: new(history.History), Store: status.Store{Kind: "file"}}
+	router, err := new(admission.Ledger).Bind(resolved.Policy, admission.Listener{OnDecision: b.Decide})
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.Inputs = status.Inputs{Config: resolved, Router: router, History: new(history.History), Store: status.Store{Kind: "file"}}
 	return b
 }
 
