@@ -16,14 +16,12 @@ import (
 
 // usefulness orders failures by what a client can do about them, most first.
 var usefulness = []wire.Cause{
-	wire.Rejected, wire.ContextTooLong, wire.TooLarge, wire.RateLimited, wire.Overloaded, wire.ServerError,
+	wire.Rejected, wire.ReasoningRefused, wire.ContextTooLong, wire.TooLarge, wire.Unsupported, wire.RateLimited, wire.Overloaded, wire.ServerError,
 	wire.Refused, wire.OutOfCredit, wire.NotServed, wire.TimedOut, wire.BadKey, wire.BadResponse, wire.Cut, wire.Unreachable,
 }
 
 // blamesRequest reports a failure that lies in the request, at least for that target.
-func (a *attempt) blamesRequest() bool {
-	return slices.Index(usefulness, a.failure.Cause) <= slices.Index(usefulness, wire.TooLarge)
-}
+func (a *attempt) blamesRequest() bool { return a.failure.Cause.BlamesRequest() }
 
 // failed leaves out what our side gave up, and a lesser model's objections to a request that was not written for it.
 func (a *attempt) failed() bool {
@@ -90,7 +88,9 @@ func (c *contest) relayFailure(best *attempt, last admission.Step) {
 		// The retries have been made. An SDK's own would multiply them.
 		e.header.Set("X-Should-Retry", "false")
 	}
-	setRetryAfter(e.header, e.status, wait)
+	if e.header.Get("Retry-After") == "" {
+		setRetryAfter(e.header, e.status, wait)
+	}
 	c.reply.code = e.code
 	c.reply.send(e.status, e.header, e.body)
 }
@@ -129,9 +129,16 @@ func (a *attempt) providerError() errorResponse {
 		e.header, e.body = f.Header, f.Body
 	}
 	e.header.Set("Content-Type", "application/json")
-	// The provider's advice is replaced by ours, which is capped and speaks for all targets.
-	for _, name := range []string{"Retry-After", "Retry-After-Ms", "X-Should-Retry", "Connection", "Keep-Alive", "Alt-Svc"} {
+	for _, name := range []string{"Connection", "Keep-Alive", "Alt-Svc"} {
 		e.header.Del(name)
+	}
+	// Our advice is capped and speaks for all targets. What a provider says of the caller's own key stands.
+	for _, name := range []string{"Retry-After", "Retry-After-Ms", "X-Should-Retry"} {
+		advice := f.Header[name]
+		e.header.Del(name)
+		if advice != nil && f.CallersOwn && !f.InStream {
+			e.header[name] = advice
+		}
 	}
 	return e
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
@@ -68,11 +69,17 @@ func (a *attempt) send(r *http.Request, extra []string) (*http.Response, error) 
 	}
 	c.reply.sent.Add(1)
 	a.promptTokens = request.PromptTokens
+	header := forwardedOf(r.Header, extra)
+	if a.client.Passthrough {
+		addBillingHeaders(header, r.Header)
+	}
 	a.answer, a.failure = observe.Send(r.Context(), a.client, a.ticket, upstream.Call{
-		Request: request, CallerAPI: c.request.API, Header: forwardedOf(r.Header, extra), Query: forwardedQuery(r), CallerKey: c.caller.ownKey,
+		Request: request, CallerAPI: c.request.API, Header: header, Query: forwardedQuery(r),
+		CallerKey:    upstream.CallerKey{Value: c.caller.ownKey, Bearer: firstKey(c.original.Header, config.APIKeyHeaders) == ""},
 		StallTimeout: c.terms.rules.StallTimeout, Hold: c.holdLimit(), Transcript: c.transcript(request),
 		BodyLease: (*lease)(c.payload), Memory: a.memory, Trace: &a.trace,
 	})
+	c.reply.sent.Add(int32(a.trace.Repeats))
 	return a.contend()
 }
 
@@ -133,6 +140,15 @@ func forwardedOf(all http.Header, extra []string) http.Header {
 		}
 	}
 	return header
+}
+
+// addBillingHeaders adds those that go with a caller's own key: they say whose account it is to use.
+func addBillingHeaders(to, from http.Header) {
+	for name, values := range from {
+		if name == "Openai-Project" || name == "Openai-Organization" || strings.HasPrefix(name, "Anthropic-") {
+			to[name] = values
+		}
+	}
 }
 
 // forwardedQuery is the part of the client's query that goes on to a target.

@@ -31,7 +31,7 @@ type Call struct {
 	// SendOnce is for a caller that counts each request, and so replaces a closed connection itself.
 	SendOnce bool
 	// CallerKey is sent only to an endpoint with Passthrough, as its key.
-	CallerKey string
+	CallerKey CallerKey
 	// Hold is how many bytes Answer.Hold may keep back.
 	Hold int64
 	// Transcript, if set, lets a broken answer be continued. When it already holds
@@ -45,6 +45,13 @@ type Call struct {
 	BodyLease io.Closer
 	// Trace, if set, is filled in. It is readable once Send has failed or the body is closed.
 	Trace *Trace
+}
+
+// CallerKey is a caller's own key for a provider.
+type CallerKey struct {
+	Value string
+	// Bearer says that it came as a bearer token.
+	Bearer bool
 }
 
 // Trace is what a call saw on its way.

@@ -35,7 +35,7 @@ func TestCallerKeyGoesOnlyToPassthroughTargets(t *testing.T) {
 			answers(http.StatusOK, "{}")(w, r)
 		})
 		call := callOf(t, wire.Chat, `{"model":"m"}`)
-		call.CallerKey = callerKey
+		call.CallerKey = CallerKey{Value: callerKey}
 		mustSend(t, client, call)
 	}
 }
@@ -45,7 +45,7 @@ func TestRefusedCallerKeyIsTheCallersOwn(t *testing.T) {
 	sent, scrubbed := fmt.Sprintf(refusal, callerKey), fmt.Sprintf(refusal, "[redacted]")
 	call := func() Call {
 		call := callOf(t, wire.Chat, chatBody)
-		call.CallerKey, call.Transcript = callerKey, wire.NewTranscript(call.Request)
+		call.CallerKey, call.Transcript = CallerKey{Value: callerKey}, wire.NewTranscript(call.Request)
 		return call
 	}
 	passthrough := config.Endpoint{Passthrough: true}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 )
 
 // Client reaches one target. It is safe for concurrent use.
@@ -79,7 +80,7 @@ func (c *Client) LogFailure(message string, f *Failure, fields ...zap.Field) {
 }
 
 // newRequest addresses a path under the base URL, and returns the secrets that it carries.
-func (c *Client) newRequest(ctx context.Context, method, path string, header http.Header, callerKey string) (*http.Request, secrets) {
+func (c *Client) newRequest(ctx context.Context, method, path string, header http.Header, callerKey CallerKey) (*http.Request, secrets) {
 	address := *c.URL
 	if address.Path += path; address.RawPath != "" {
 		address.RawPath += path
@@ -96,21 +97,29 @@ func (c *Client) newRequest(ctx context.Context, method, path string, header htt
 			sent = sent.with(value)
 		}
 	}
-	key := ""
-	if c.Passthrough {
-		key = callerKey
-	} else if c.Key != nil {
-		key = c.Key.Value()
-	}
-	if key != "" {
-		if sent = sent.with(key); c.AuthHeader == "Authorization" {
+	if name, key := c.key(callerKey); key != "" {
+		sent = sent.with(key)
+		if name == provider.Bearer {
 			key = "Bearer " + key
 		}
-		header[c.AuthHeader] = []string{key}
+		header[name] = []string{key}
 	}
 	if ctx.Value(caddy.ReplacerCtxKey) == nil {
 		// The stock transport expects one when the TLS server name has a placeholder.
 		ctx = context.WithValue(ctx, caddy.ReplacerCtxKey, caddy.NewReplacer())
 	}
 	return request.WithContext(ctx), sent
+}
+
+// key returns the key to send, if there is one, and the name of its header.
+func (c *Client) key(callers CallerKey) (header, key string) {
+	switch {
+	case c.Passthrough && callers.Bearer && !c.AuthWritten && c.Provider.TakesAsBearer(callers.Value):
+		return provider.Bearer, callers.Value
+	case c.Passthrough:
+		return c.AuthHeader, callers.Value
+	case c.Key != nil:
+		return c.AuthHeader, c.Key.Value()
+	}
+	return "", ""
 }

@@ -33,7 +33,7 @@ type Failure struct {
 	// quota left. The client gets the provider's error as it is.
 	CallersOwn bool
 
-	// declined says that the target would not continue an answer, which is nothing against it.
+	// declined says that the target would not take this call, which is nothing against it and starts no cooldown.
 	declined bool
 }
 
@@ -108,6 +108,8 @@ func (x *exchange) reported(status int, body []byte) *Failure {
 	failure := &Failure{ProviderError: x.client.Provider.ReadError(status, header, body, time.Now()), Header: header, Body: body, InStream: status == http.StatusOK}
 	failure.CallersOwn = x.client.Passthrough && failure.Status != http.StatusProxyAuthRequired &&
 		(failure.Cause == wire.BadKey || failure.Cause == wire.OutOfCredit || failure.Cause == wire.RateLimited)
+	// The caller's next try is to hear all of that again, from the provider.
+	failure.declined = failure.CallersOwn && failure.Cause == wire.RateLimited && wire.SaysMoreThanAPause(header, time.Now())
 	return failure
 }
 

@@ -11,7 +11,7 @@ const UserAgent = "caddy-llm-failover"
 
 // Touch makes a request that costs nothing and keeps its connection, through the pool of live traffic.
 func (c *Client) Touch(ctx context.Context) (*http.Response, error) {
-	request, _ := c.newRequest(ctx, http.MethodGet, "/models", http.Header{"User-Agent": {UserAgent}}, "")
+	request, _ := c.newRequest(ctx, http.MethodGet, "/models", http.Header{"User-Agent": {UserAgent}}, CallerKey{})
 	return c.pool.transport.RoundTrip(request)
 }
 
@@ -21,7 +21,7 @@ func (c *Client) Get(ctx context.Context, address string) (*http.Response, error
 	if err != nil {
 		return nil, err
 	}
-	request, _ := c.newRequest(ctx, http.MethodGet, "", http.Header{"User-Agent": {UserAgent}}, "")
+	request, _ := c.newRequest(ctx, http.MethodGet, "", http.Header{"User-Agent": {UserAgent}}, CallerKey{})
 	if request.URL = parsed; parsed.Scheme == c.URL.Scheme && parsed.Host == c.URL.Host {
 		return c.pool.transport.RoundTrip(request)
 	}

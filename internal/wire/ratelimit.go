@@ -9,27 +9,36 @@ import (
 // MaxRetryAfter caps a provider's advice, so that one header cannot hold a target out for a day.
 const MaxRetryAfter = time.Minute
 
-// RetryAfter reads the advice on an error response. It returns 0 for none,
+// RetryAfter reads the advice on an error response, and caps it. It returns 0 for none,
 // junk, or a time in the past.
 func RetryAfter(header http.Header, now time.Time) time.Duration {
+	return min(askedWait(header, now), MaxRetryAfter)
+}
+
+// SaysMoreThanAPause reports a 429 that no cooldown could stand in for: one that asks for
+// more than the cap, or that tells the state of a subscription, which clients show their users.
+func SaysMoreThanAPause(header http.Header, now time.Time) bool {
+	return askedWait(header, now) > MaxRetryAfter || header.Get("Anthropic-Ratelimit-Unified-Status") != ""
+}
+
+func askedWait(header http.Header, now time.Time) time.Duration {
 	if wait := readWait(header.Get("Retry-After-Ms"), time.Millisecond); wait > 0 {
 		return wait
 	}
 	if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
-		return clampWait(date.Sub(now))
+		return max(date.Sub(now), 0)
 	}
 	return readWait(header.Get("Retry-After"), time.Second)
 }
 
 func readWait(text string, unit time.Duration) time.Duration {
+	const longest = 365 * 24 * time.Hour // far from overflow
 	count, err := strconv.ParseFloat(text, 64)
 	if err != nil || !(count > 0) {
 		return 0
 	}
-	return time.Duration(min(count*float64(unit), float64(MaxRetryAfter)))
+	return time.Duration(min(count*float64(unit), float64(longest)))
 }
-
-func clampWait(wait time.Duration) time.Duration { return min(max(wait, 0), MaxRetryAfter) }
 
 // Allowance is what a provider says is left of one rate limit.
 type Allowance struct {
