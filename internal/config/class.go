@@ -13,7 +13,9 @@ const (
 	defaultMaxAttempts  = 3
 	defaultStallTimeout = 5 * time.Minute
 	defaultTimeout      = 30 * time.Minute
-	defaultHoldLimit    = 8 << 20
+	// defaultHeartbeat is under the 30 s after which the strictest load balancers drop an idle connection.
+	defaultHeartbeat = 25 * time.Second
+	defaultHoldLimit = 8 << 20
 
 	maxTransitionFactor = 100
 )
@@ -60,6 +62,7 @@ func (k Class) resolve(c checker, name string, hysteresis admission.Hysteresis, 
 		CrossRegion:  choose(c.at("cross_region"), k.CrossRegion, CrossRegionAllow, CrossRegionOptIn, CrossRegionDeny),
 		StallTimeout: c.at("stall_timeout").positiveDuration(k.StallTimeout, defaultStallTimeout),
 		Timeout:      c.at("timeout").positiveDuration(k.Timeout, defaultTimeout),
+		Heartbeat:    defaultHeartbeat,
 		Ladder:       k.Degrade.resolve(c.at("degrade"), class, app),
 		Midstream:    midstream,
 		HoldLimit:    c.at("midstream").called("the hold limit").holdLimit(k.HoldLimit, midstream, app.MaxMemory),

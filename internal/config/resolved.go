@@ -126,8 +126,10 @@ const (
 type ClassRules struct {
 	CrossRegion           CrossRegion
 	StallTimeout, Timeout time.Duration
-	Ladder                degrade.Ladder
-	Midstream             Midstream
+	// Heartbeat is 0 when there are none.
+	Heartbeat time.Duration
+	Ladder    degrade.Ladder
+	Midstream Midstream
 	// HoldLimit is the most bytes of one answer that MidstreamHold keeps back; otherwise it is 0.
 	HoldLimit int64
 	// Admission is the class as in Policy.

@@ -108,6 +108,7 @@ func (a *attempt) serve() {
 		}
 	}()
 	a.err = a.contest.next.ServeHTTP(&a.writer, a.request)
+	a.writer.close()
 }
 
 // finish reports how the attempt went and frees its slot, whatever happened.

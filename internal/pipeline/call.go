@@ -33,6 +33,8 @@ type call struct {
 	reply   reply
 	contest contest
 	record  telemetry.Request
+	// answered is the winner, once the request is over.
+	answered *attempt
 }
 
 func (p *Proxy) newCall(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) *call {
@@ -52,6 +54,10 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, next caddyhttp.Han
 	defer c.end()
 	w.Header()[headerRequestID] = []string{c.id}
 	problem, err := c.serve()
+	if err != nil && c.reply.heartbeat.opened && c.reply.status == 0 {
+		// Caddy can no longer answer with the error, and a stream that just ends would pass for whole.
+		problem = wire.NewProblem(http.StatusBadGateway, "upstream_bad_response", "No target gave a usable answer.")
+	}
 	if problem != nil {
 		c.reply.problem(problem)
 	}
@@ -141,6 +147,7 @@ func (c *call) bind() (problem *wire.Problem) {
 // end completes the record and hands it on. It also runs when the response is aborted.
 func (c *call) end() {
 	c.payload.drop()
+	c.answered = c.contest.winner
 	if c.request == nil && c.reply.status < http.StatusBadRequest || c.record.Job && len(c.contest.attempts) == 0 {
 		return // it asked for a list of models or about a job, or a job found no room
 	}

@@ -119,7 +119,7 @@ func (o *jobOffer) queue(reply *reply, confined admission.Request) (served bool,
 func (o *jobOffer) accept(reply *reply, job jobs.View, err error) *wire.Problem {
 	body, problem := o.jobBody(job, err)
 	if problem != nil {
-		reply.degraded = nil
+		reply.degrade()
 		return problem
 	}
 	header := http.Header{"Location": {jobsPath + job.ID}, "Preference-Applied": {"respond-async"}, "Cache-Control": {"no-store"}}

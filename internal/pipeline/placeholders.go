@@ -17,8 +17,8 @@ const (
 
 // placeholder gives the request its {llm.*} values, and the winner's {http.reverse_proxy.*}.
 func (c *call) placeholder(key string) (any, bool) {
-	if strings.HasPrefix(key, proxyPrefix) && c.contest.winner != nil {
-		return c.contest.winner.replacer.Get(key)
+	if strings.HasPrefix(key, proxyPrefix) && c.answered != nil {
+		return c.answered.replacer.Get(key)
 	}
 	name, ours := strings.CutPrefix(key, "llm.")
 	if !ours {

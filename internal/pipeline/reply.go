@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"net/http"
@@ -39,9 +40,10 @@ type reply struct {
 	// api gives errors their shape.
 	api *wire.API
 
-	// mu guards the client's header while attempts run. headerTaken says that it belongs to a winner.
+	// mu guards the client and the status while attempts and heartbeats run. headerTaken says that the client's header has its writer.
 	mu          sync.Mutex
 	headerTaken bool
+	heartbeat   heartbeat
 
 	// raced says that targets were asked for, and sent counts the attempts that went to one.
 	raced bool
@@ -49,7 +51,8 @@ type reply struct {
 	// degraded lists the steps applied.
 	degraded []string
 
-	// status is 0 until the response has begun. code is its error's, and outcome is set when the proxy itself serves.
+	// status is 0 until it is settled. After a heartbeat it is the one that the caller would have got.
+	// code is its error's, and outcome is set when the proxy itself serves.
 	status  int
 	code    string
 	outcome telemetry.Outcome
@@ -99,28 +102,61 @@ func (r *reply) takeHeader() http.Header {
 	return r.client.Header()
 }
 
+// begin settles the status, and sends it unless a heartbeat has begun the response.
 func (r *reply) begin(status int) {
-	r.status = status
-	r.client.WriteHeader(status)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.status == 0 && !r.heartbeat.opened {
+		r.client.WriteHeader(status)
+	}
+	r.status = cmp.Or(r.status, status)
 }
 
-func (r *reply) Write(p []byte) (int, error) { return r.client.Write(p) }
+func (r *reply) Write(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.write(p)
+}
 
-func (r *reply) flush() error { return http.NewResponseController(r.client).Flush() }
+// write needs the lock.
+func (r *reply) write(p []byte) (int, error) {
+	n, err := r.client.Write(p)
+	r.heartbeat.note(p)
+	return n, err
+}
 
-// send gives a whole response of the proxy's own. The header adds to what is set already.
+func (r *reply) flush() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return http.NewResponseController(r.client).Flush()
+}
+
+// send gives a whole response. The header adds to what is set already, unless a heartbeat has sent that.
 func (r *reply) send(status int, header http.Header, body []byte) {
-	own := r.client.Header()
-	own.Set("Content-Type", "application/json")
-	maps.Copy(own, header)
-	own.Set("X-Content-Type-Options", "nosniff")
+	r.stopHeartbeats()
+	if !r.heartbeat.opened {
+		own := r.client.Header()
+		own.Set("Content-Type", "application/json")
+		maps.Copy(own, header)
+		own.Set("X-Content-Type-Options", "nosniff")
+	} else if status != http.StatusOK {
+		body = errorEvent(r.api, status, body)
+	}
 	r.begin(status)
 	_, _ = r.Write(body) // a client that has left needs no answer
 }
 
+// degrade notes the steps that apply from now on.
+func (r *reply) degrade(steps ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.degraded = steps
+}
+
 // serve gives the degraded service that the proxy itself can give.
 func (r *reply) serve(step degrade.Kind, outcome telemetry.Outcome, status int, header http.Header, body []byte) {
-	r.degraded, r.outcome = []string{string(step)}, outcome
+	r.degrade(string(step))
+	r.outcome = outcome
 	r.sign(header)
 	r.send(status, header, body)
 }

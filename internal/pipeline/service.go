@@ -42,6 +42,11 @@ func (s *service) answer(ctx context.Context) (*wire.Problem, error) {
 		}
 		s.asked.WaitUntil = s.job.waitUntil()
 	}
+	if interval := s.terms.rules.Heartbeat; interval > 0 && s.request.Stream {
+		// A caller that takes a job must still be able to get its 202.
+		s.reply.startHeartbeats(interval, s.job == nil)
+		defer s.reply.stopHeartbeats()
+	}
 	mode := s.modeOf(&s.terms)
 	if mode.degraded(s.Gateway) {
 		s.shrink()
@@ -104,7 +109,8 @@ func (s *service) shrink() bool {
 		return false
 	}
 	steps, request := s.payload.shrink(s.terms.rules.Ladder)
-	s.shrunk, s.shrinkSteps, s.reply.degraded = true, steps, steps
+	s.shrunk, s.shrinkSteps = true, steps
+	s.reply.degrade(steps...)
 	s.asked.Reduced, s.asked.PromptTokens, s.asked.MaxOutput = len(steps) > 0, request.PromptTokens, request.MaxOutput
 	return s.asked.Reduced
 }
@@ -126,11 +132,11 @@ func (s *service) serveLesser(ctx context.Context, race *admission.Race, step de
 	default:
 		return false
 	}
-	s.reply.degraded = append(slices.Clip(s.shrinkSteps), string(step.Kind))
+	s.reply.degrade(append(slices.Clip(s.shrinkSteps), string(step.Kind))...)
 	if s.run(ctx, race).Action != admission.Exhausted || s.broken != nil {
 		return true
 	}
-	s.reply.degraded = s.shrinkSteps
+	s.reply.degrade(s.shrinkSteps...)
 	return false
 }
 
@@ -164,7 +170,7 @@ func (s *service) serveItself(step degrade.Step, last admission.Step) (served bo
 		s.reply.serve(step.Kind, telemetry.Replied, http.StatusOK, http.Header{"Content-Type": {contentType}}, body)
 		return true, nil
 	case degrade.Reject:
-		s.reply.degraded = []string{string(step.Kind)}
+		s.reply.degrade(string(step.Kind))
 		problem = wire.NewProblem(http.StatusServiceUnavailable, "service_degraded", "No target can serve the class %s within its objective just now.", s.terms.Class)
 		problem.RetryAfter = max(rejectPause, last.RetryAfter)
 		return true, problem

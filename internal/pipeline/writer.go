@@ -4,6 +4,8 @@ import (
 	"maps"
 	"net/http"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 // attemptWriter reaches the client once its attempt has won, and discards
@@ -13,6 +15,9 @@ type attemptWriter struct {
 	// header is nil until it is asked for. opens says that it is the client's own, so that this attempt begins the response.
 	header            http.Header
 	opens, forwarding bool
+	// lateStatus and lateBody hold an error that came after a heartbeat had begun the response.
+	lateStatus int
+	lateBody   []byte
 	// unflushed says that bytes wait which nothing else is about to send on.
 	unflushed bool
 }
@@ -54,14 +59,27 @@ func (w *attemptWriter) WriteHeader(status int) {
 	}
 	w.forwarding = true
 	w.takeHeader()
-	if w.opens {
-		w.contest.reply.begin(status)
+	if !w.opens && status != http.StatusOK {
+		w.lateStatus = status
+		return
+	}
+	w.contest.reply.begin(status)
+}
+
+// close sends a late error, now that it is whole.
+func (w *attemptWriter) close() {
+	if w.lateStatus != 0 {
+		w.contest.reply.send(w.lateStatus, nil, w.lateBody)
 	}
 }
 
 func (w *attemptWriter) Write(p []byte) (int, error) {
 	w.WriteHeader(http.StatusOK)
 	if !w.forwarding {
+		return len(p), nil
+	}
+	if w.lateStatus != 0 {
+		w.lateBody = append(w.lateBody, p[:min(len(p), wire.MaxErrorBytes-len(w.lateBody))]...)
 		return len(p), nil
 	}
 	if w.answer != nil {
