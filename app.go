@@ -47,6 +47,8 @@ type App struct {
 	events  *eventQueue
 	// latest holds each server's most recently provisioned handler.
 	latest map[*caddyhttp.Server]*pipeline.Proxy
+	// servers lists those that have a handler of this plugin.
+	servers []*caddyhttp.Server
 	// ready must run before the first request, which may come before Start.
 	ready func()
 	// releaseMetrics is nil until the configuration holds its series.
@@ -133,6 +135,7 @@ func (a *App) faults() *upstream.Faults {
 // prepare does what needs the whole configuration loaded, or the store.
 func (a *App) prepare() {
 	placeProxies(a.gateway.Proxies)
+	a.trustHosts()
 	a.durable.Start(a.storeUser(), func(state *durable.State) (durable.User, bool) {
 		if current, ok := accepted(); ok && current.durable == state {
 			return current.storeUser(), true
@@ -148,7 +151,6 @@ func (a *App) storeUser() durable.User {
 // Start begins to watch the targets and to work on jobs.
 func (a *App) Start() error {
 	a.ready()
-	a.warnIfOpen()
 	ctx, cancel := context.WithCancel(context.Background())
 	a.stopBackground = cancel
 	for _, target := range a.gateway.Config.Policy.Targets {

@@ -51,7 +51,7 @@ func newRouteParser(h httpcaddyfile.Helper) (*routeParser, error) {
 	return p, nil
 }
 
-// parse reads a block of classify, require, pass, tenant_from and any further options, and checks the route against the app.
+// parse reads a block of the route's options and any further ones, and checks the route against the app.
 func (p *routeParser) parse(s statement, further ...blockOption) error {
 	lines := make(config.Lines)
 	options := append([]blockOption{
@@ -59,6 +59,8 @@ func (p *routeParser) parse(s statement, further ...blockOption) error {
 		{usage: requireUsage, repeats: true, parse: p.addRequire},
 		{usage: "pass PATH...", repeats: true, parse: appendWords(&p.route.Pass)},
 		{usage: "tenant_from PLACEHOLDER", parse: setText(&p.route.TenantFrom)},
+		{usage: "allow_anonymous", parse: setFlag(&p.route.AllowAnonymous)},
+		{usage: "origins ORIGIN...", repeats: true, parse: appendWords(&p.route.Origins)},
 	}, further...)
 	if err := parseBlock(s, place{lines: lines}, options); err != nil {
 		return err

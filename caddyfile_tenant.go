@@ -15,6 +15,7 @@ func parseTenant(s statement, at place) (config.TenantOptions, error) {
 		{usage: "require KEY VALUE...", repeats: true, parse: addRequirement(&t.Require)},
 		{usage: "classes CLASS...", parse: setWords(&t.Classes)},
 		{usage: "models NAME...", repeats: true, parse: appendWords(&t.Models)},
+		{usage: "workspace NAME", parse: setText(&t.Workspace)},
 	})
 	return t, err
 }

@@ -41,6 +41,9 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if err := checkProxyFollows(server); err != nil {
 		return err
 	}
+	if err := app.checkExposure(ctx, h); err != nil {
+		return err
+	}
 	h.app = app
 	h.proxy = &pipeline.Proxy{Gateway: app.gateway, TenantFrom: h.TenantFrom, Pass: make(map[string]*wire.API), Server: server}
 	app.latest[server], app.gateway.Proxies = h.proxy, append(app.gateway.Proxies, h.proxy)
@@ -61,6 +64,10 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	for _, path := range h.Pass {
 		path = strings.TrimSuffix(path, "/")
 		h.proxy.Pass[path] = wire.Pass(strings.TrimPrefix(path, wire.Prefix))
+	}
+	for _, written := range h.Origins {
+		origin, _ := config.ParseOrigin(written) // CheckRoute has parsed it
+		h.proxy.Pages.Origins = append(h.proxy.Pages.Origins, origin)
 	}
 	return nil
 }

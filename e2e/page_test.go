@@ -45,6 +45,7 @@ func newTab(t *testing.T) *tab {
 	options := []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(names[found]), chromedp.Headless, chromedp.DisableGPU, chromedp.WindowSize(1280, 600),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("host-resolver-rules", "MAP *.test 127.0.0.1"), chromedp.Flag("no-proxy-server", true),
 	}
 	for _, flag := range []string{
 		"disable-background-networking", "disable-component-update", "disable-sync", "disable-quic", "no-first-run", "disable-dev-shm-usage",

@@ -63,11 +63,6 @@ func TestPrintConfig(t *testing.T) {
 
 http://:8080 {
 	bind 127.0.0.1
-	@foreign {
-		header Origin *
-		not header_regexp Origin ^https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$
-	}
-	respond @foreign "Requests from other sites' pages are refused." 403
 	llm_proxy
 }
 `

@@ -66,7 +66,9 @@ redir /status/ /status
 @buttons path /status /demo/*
 @batch header X-Workload batch
 route {
-	llm_status @data
+	llm_status @data {
+		allow_anonymous
+	}
 	reverse_proxy @buttons %s
 	llm_proxy {
 		classify @batch batch

@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,12 +17,13 @@ import (
 )
 
 type runFlags struct {
-	to, models  []string
-	listen      string
-	ttft        time.Duration
-	ttftSet     bool
-	admin       bool
-	printConfig bool
+	to, models     []string
+	listen         string
+	ttft           time.Duration
+	ttftSet        bool
+	admin          bool
+	allowAnonymous bool
+	printConfig    bool
 }
 
 func runCommand() *cobra.Command {
@@ -51,6 +53,7 @@ if that is unset, to the only Azure host given.`,
 	flags.StringVar(&f.listen, "listen", defaultListen, "the `address` to listen on")
 	flags.DurationVar(&f.ttft, "ttft", 0, "the p95 objective for the first token (default 10s)")
 	flags.BoolVar(&f.admin, "admin", false, "open a private admin port for status, explain and drain; any user of this machine can control the proxy through it")
+	flags.BoolVar(&f.allowAnonymous, "allow-anonymous", false, "let whoever reaches a --listen address that is not loopback spend the targets' keys")
 	flags.BoolVar(&f.printConfig, "print-config", false, "print the Caddyfile and exit")
 	return cmd
 }
@@ -79,28 +82,24 @@ func (f runFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 
+	if !f.allowAnonymous && config.Remote() && slices.ContainsFunc(targets, func(t target) bool { return t.keyVariable != "" }) {
+		return fmt.Errorf("whoever reaches %s could spend the targets' keys; listen on 127.0.0.1, give tenants keys in a Caddyfile (see --print-config), "+
+			"or add --allow-anonymous if only trusted callers can reach the address", f.listen)
+	}
+
 	ctx := cmd.Context()
 	proxy, err := embedded.Start(ctx, config)
 	if err != nil {
 		return withListenHint(err)
 	}
 	proxy.ExitOnSignal()
-	announce(cmd.OutOrStdout(), proxy, targets)
+	announce(cmd.OutOrStdout(), proxy, targets, config.Remote())
 	if f.admin {
 		say(cmd.OutOrStdout(), "To see where traffic goes and why:\n  %s\n", statusLine(os.Args[0], proxy.AdminAddress()))
 	}
 	<-ctx.Done()
 	return proxy.Stop()
 }
-
-// runSite refuses requests made by pages from other sites: the proxy asks for
-// no key, so any page open in the user's browser could spend theirs.
-const runSite = `@foreign {
-	header Origin *
-	not header_regexp Origin ^https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$
-}
-respond @foreign "Requests from other sites' pages are refused." 403
-llm_proxy`
 
 func withListenHint(err error) error {
 	if errors.Is(err, embedded.ErrCannotListen) {
@@ -119,7 +118,7 @@ func statusLine(program, admin string) string {
 	return program + " llm-failover status --address " + admin
 }
 
-func announce(w io.Writer, proxy *embedded.Proxy, targets []target) {
+func announce(w io.Writer, proxy *embedded.Proxy, targets []target, remote bool) {
 	say(w, "Serving %s/v1 until Ctrl-C. Targets, in order:\n", proxy.URL())
 	for _, t := range targets {
 		key := "no key"
@@ -128,7 +127,7 @@ func announce(w io.Writer, proxy *embedded.Proxy, targets []target) {
 		}
 		say(w, "  %s  %s://%s%s  (%s)\n", t.name(), t.url.Scheme, t.url.Host, t.url.EscapedPath(), key)
 	}
-	if !proxy.Loopback() {
+	if remote {
 		say(w, "Warning: the proxy asks for no key, so anyone who can reach it can use these targets.\n")
 	}
 }
@@ -157,7 +156,11 @@ func (f runFlags) config(targets []target) (embedded.Config, error) {
 		lines = append(lines, "class default {", "ttft p95 "+f.ttft.String(), "}")
 	}
 	lines = append(lines, "}")
-	return embedded.Config{Listen: f.listen, Global: strings.Join(lines, "\n"), Site: runSite, Admin: f.admin}, nil
+	config := embedded.Config{Listen: f.listen, Global: strings.Join(lines, "\n"), Site: "llm_proxy", Admin: f.admin}
+	if f.allowAnonymous {
+		config.Site += " {\nallow_anonymous\n}"
+	}
+	return config, nil
 }
 
 func modelLines(models []string) ([]string, error) {

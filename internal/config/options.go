@@ -46,6 +46,8 @@ type TenantOptions struct {
 	Classes []string `json:"classes,omitempty"`
 	// The models that it may ask for: names, or prefixes followed by "*". Default: all.
 	Models []string `json:"models,omitempty"`
+	// Tenants of one workspace may name each other's stored items. Default: the tenant's name.
+	Workspace string `json:"workspace,omitempty"`
 }
 
 // Requirement allows only targets whose label, or "region", has one of the values.

@@ -12,6 +12,10 @@ type Route struct {
 	Pass []string `json:"pass,omitempty"`
 	// A placeholder whose value names the tenant, such as {http.auth.user.id}. Default: the tenant's key names it.
 	TenantFrom string `json:"tenant_from,omitempty"`
+	// Serves callers that nothing has identified, on an address that is not loopback. It cannot be set once there are tenants.
+	AllowAnonymous bool `json:"allow_anonymous,omitempty"`
+	// The web pages that may call, such as "https://chat.example.com", or "*" for all. Their preflights are answered.
+	Origins []string `json:"origins,omitempty"`
 }
 
 // ClassifyRule gives a class to the requests that match.

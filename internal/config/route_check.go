@@ -29,6 +29,12 @@ func CheckRoute(r *Route, app *Resolved) error {
 	if r.TenantFrom != "" {
 		c.at("tenant_from").tenantFrom(r.TenantFrom, app)
 	}
+	if r.AllowAnonymous && len(app.Tenants) > 0 {
+		c.at("allow_anonymous").failf("allow_anonymous cannot be used with tenants, since every caller must then be one; remove it, and give those callers a tenant's key")
+	}
+	for i, origin := range r.Origins {
+		c.at("origins").index(i).origin(origin)
+	}
 	return c.err
 }
 

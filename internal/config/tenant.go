@@ -10,7 +10,9 @@ import (
 
 // Tenant is one caller and what it may do.
 type Tenant struct {
-	Name         string
+	Name string
+	// Workspace owns what the tenant stores at providers.
+	Workspace    string
 	Keys         []*Secret
 	Requirements []admission.Requirement
 	// Classes and Models are nil when all are allowed. Models may hold patterns.
@@ -57,6 +59,10 @@ func (o *Options) resolveTenants(c checker, r *Resolved) {
 			}
 			owners[key] = name
 		}
+		// A stored owner's name must mean the same as a tenant's and as a workspace's.
+		if elsewhere := o.Tenants[tenant.Workspace].Workspace; elsewhere != "" && elsewhere != tenant.Workspace {
+			at.at("workspace").failf("workspace is %s, the name of a tenant whose own workspace is %s; use %[2]s to join it, or another name", tenant.Workspace, elsewhere)
+		}
 		r.Tenants[name] = tenant
 	}
 	r.keyring = newKeyring(r.Tenants)
@@ -66,9 +72,10 @@ func (o *Options) resolveTenants(c checker, r *Resolved) {
 
 func (t TenantOptions) resolve(c checker, name string, app *Resolved) *Tenant {
 	tenant := &Tenant{
-		Name:    name,
-		Classes: c.at("classes").someOf(t.Classes, nil, sortedKeys(app.Classes)),
-		Models:  slices.Clone(t.Models),
+		Name:      name,
+		Workspace: cmp.Or(c.at("workspace").optionalName(t.Workspace), name),
+		Classes:   c.at("classes").someOf(t.Classes, nil, sortedKeys(app.Classes)),
+		Models:    slices.Clone(t.Models),
 	}
 	for i, written := range t.Keys {
 		at := c.at("keys").index(i).called("key")

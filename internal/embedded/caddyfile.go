@@ -37,6 +37,12 @@ func (c Config) Caddyfile() (string, error) {
 	return c.render(listen, address{}), nil
 }
 
+// Remote reports whether other machines could reach the proxy. It is false for an address that Start would refuse.
+func (c Config) Remote() bool {
+	listen, err := parseListen(c.Listen)
+	return err == nil && !listen.ip.IsLoopback()
+}
+
 func (c Config) render(listen, admin address) string {
 	global := "admin off\n"
 	if admin.port != 0 {

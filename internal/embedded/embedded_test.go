@@ -45,7 +45,7 @@ func TestBindsOneAddressAndAcceptsAnyHost(t *testing.T) {
 			bound = append(bound, "http://"+listener.Addr().String())
 		}
 	}
-	if !slices.Equal(bound, []string{proxy.URL()}) || !proxy.Loopback() {
+	if !slices.Equal(bound, []string{proxy.URL()}) {
 		t.Errorf("bound %v, want only %s", bound, proxy.URL())
 	}
 

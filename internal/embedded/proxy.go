@@ -114,9 +114,6 @@ func (p *Proxy) URL() string {
 	return "http://" + reachable.String()
 }
 
-// Loopback reports whether only this machine can reach the proxy.
-func (p *Proxy) Loopback() bool { return p.listen.ip.IsLoopback() }
-
 // Stop unloads the config and removes the storage. Call it once.
 func (p *Proxy) Stop() error {
 	return errors.Join(caddy.Stop(), p.release())

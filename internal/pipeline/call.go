@@ -50,6 +50,9 @@ func (p *Proxy) newCall(w http.ResponseWriter, r *http.Request, next caddyhttp.H
 
 // Serve answers a request, calling next once for each attempt.
 func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if p.Pages.Share(w, r) {
+		return nil
+	}
 	c := p.newCall(w, r, next)
 	defer c.end()
 	w.Header()[headerRequestID] = []string{c.id}
@@ -67,7 +70,7 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, next caddyhttp.Han
 // serve returns the problem that kept the request from every target, or a Caddy handler's error.
 func (c *call) serve() (problem *wire.Problem, err error) {
 	r := c.original
-	if c.caller, problem = c.identify(r, c.replacer); problem != nil {
+	if c.caller, problem = c.admit(r, c.replacer); problem != nil {
 		return problem, nil
 	}
 	route, problem := c.route(r)
@@ -89,7 +92,7 @@ func (c *call) serve() (problem *wire.Problem, err error) {
 	if problem, err := c.settle(""); problem != nil || err != nil {
 		return problem, err
 	}
-	if problem := c.bind(); problem != nil {
+	if problem := c.bind(c.Pins.Claim); problem != nil {
 		return problem, nil
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), c.terms.rules.Timeout)
@@ -136,8 +139,8 @@ func (c *call) settle(class string) (problem *wire.Problem, err error) {
 }
 
 // bind narrows the terms to the targets that hold the state which the request names.
-func (c *call) bind() (problem *wire.Problem) {
-	c.terms.Only, problem = c.bindToState(c.original.Context(), c.id, c.caller, c.request.State, c.terms.Request)
+func (c *call) bind(locate locator) (problem *wire.Problem) {
+	c.terms.Only, problem = c.bindToState(locate)
 	if c.terms.Model == "" && len(c.terms.Only) > 0 {
 		c.terms.Model = c.anyModelAt(c.terms.Only[0], c.terms.API)
 	}

@@ -79,7 +79,7 @@ func (c *call) explainTerms(tenant, class string) (problem *wire.Problem) {
 		return c.unknownModel(c.caller, c.request.Model)
 	}
 	c.terms.Credential = cmp.Or(c.terms.Credential, anyCredential)
-	return c.bind()
+	return c.bind(c.Pins.Locate)
 }
 
 // explainedCaller is the tenant named, or else whoever the key says. The operator needs no key, but one that is given must be right.

@@ -21,6 +21,17 @@ type caller struct {
 	tenant *config.Tenant
 	// ownKey is the caller's key for passthrough targets, or is empty.
 	ownKey string
+	// sentKey says that a key named the tenant.
+	sentKey bool
+}
+
+// admit identifies the caller, and refuses a web page that would be served for its visitor's address or login alone.
+func (p *Proxy) admit(r *http.Request, replacer *caddy.Replacer) (caller, *wire.Problem) {
+	identified, problem := p.identify(r, replacer)
+	if problem == nil && !identified.sentKey && p.Pages.Foreign(r) && !p.Config.OnlyPassthrough() {
+		problem = wire.NewProblem(http.StatusForbidden, "origin_forbidden", "Requests from other sites' pages are refused. The operator can admit a page by listing it in origins.")
+	}
+	return identified, problem
 }
 
 // identify finds the tenant, before any of the body is read.
@@ -31,7 +42,7 @@ func (p *Proxy) identify(r *http.Request, replacer *caddy.Replacer) (caller, *wi
 			// Authorization may hold the login by which Caddy knew the caller, which no provider must see.
 			return p.tenantCaller(name, firstKey(r.Header, config.APIKeyHeaders))
 		}
-	} else if !p.Config.NeedsKey() {
+	} else if len(p.Config.Tenants) == 0 {
 		return caller{ownKey: ownKey}, nil
 	}
 	names := config.SDKKeyHeaders
@@ -41,7 +52,7 @@ func (p *Proxy) identify(r *http.Request, replacer *caddy.Replacer) (caller, *wi
 	for _, name := range names {
 		if key := keyIn(r.Header, name); key != "" {
 			if tenant := p.Config.TenantByKey(key); tenant != nil {
-				return caller{tenant, ownKey}, nil
+				return caller{tenant: tenant, ownKey: ownKey, sentKey: true}, nil
 			}
 		}
 	}
@@ -56,7 +67,7 @@ func (g *Gateway) tenantCaller(name, ownKey string) (caller, *wire.Problem) {
 	if tenant == nil {
 		return caller{}, wire.NewProblem(http.StatusForbidden, "unknown_tenant", "No tenant is configured for this caller.")
 	}
-	return caller{tenant, ownKey}, nil
+	return caller{tenant: tenant, ownKey: ownKey}, nil
 }
 
 // name is the tenant's, or is empty.

@@ -91,3 +91,15 @@ func TestAKeyFileThatIsEmptiedOrDeletedRevokesItsKey(t *testing.T) {
 	writeFile(t, filepath.Join(dir, "deleted"), "deleted-secret")
 	eventually(t, "the key is back", func() bool { return p.chat(as("deleted")...).status == http.StatusOK })
 }
+
+func TestRemovingTheLastKeyLetsNobodyIn(t *testing.T) {
+	a := newTarget(t, streams(wholeStream("a")))
+	p := startProxy(t, a.block("a", "api_key provider-key"), tenantBlock("acme"))
+	p.chat(as("acme")...).from("a", 1)
+	p.reload("llm_proxy", a.block("a", "api_key provider-key"), "tenant acme")
+	for _, header := range [][]string{nil, as("acme"), as("stranger")} {
+		p.chat(header...).fails(http.StatusUnauthorized, "invalid_api_key")
+		p.do(http.MethodGet, "/v1/models", nil, header...).fails(http.StatusUnauthorized, "invalid_api_key")
+	}
+	wantRequests(t, a, 1)
+}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/exposure"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
@@ -60,6 +61,7 @@ type Proxy struct {
 	Require  []RequireRule
 	// TenantFrom holds the placeholder that names the tenant, or is empty.
 	TenantFrom string
+	Pages      exposure.Pages
 	// Pass holds the extra routes by their client path.
 	Pass map[string]*wire.API
 

@@ -140,6 +140,8 @@ func TestACachedResponseDecidesWhileTheStoreIsDown(t *testing.T) {
 	p := issuedByFallback(t, newTarget(t, issues("resp_a")), newTarget(t, issues("resp_b")), "store redis "+redis.URL())
 	redis.Kill()
 	const file = `"input":[{"role":"user","content":[{"type":"input_file","file_id":"file-1"}]}]`
-	p.post(responsesPath, `{"model":"m","previous_response_id":"resp_b",`+file+`}`, as("acme")...).from("b", 1)
+	// Only the store knows whether the file is another workspace's.
+	p.post(responsesPath, `{"model":"m","previous_response_id":"resp_b",`+file+`}`, as("acme")...).fails(http.StatusServiceUnavailable, "store_unavailable")
+	p.post(responsesPath, `{"model":"m","previous_response_id":"resp_b","input":[{"encrypted_content":"unseen"}]}`, as("acme")...).from("b", 1)
 	p.post(responsesPath, `{"model":"m",`+file+`}`, as("acme")...).fails(http.StatusServiceUnavailable, "store_unavailable")
 }

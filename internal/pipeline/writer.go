@@ -84,7 +84,7 @@ func (w *attemptWriter) Write(p []byte) (int, error) {
 	}
 	if w.answer != nil {
 		// The caller may name this state as soon as it has read it.
-		w.contest.pin(w.answer.TakeIssued(), w.contest.caller, w.client.Name)
+		w.contest.pin(w.answer.TakeIssued(), w.client.Name)
 	}
 	w.unflushed = w.answer == nil || !w.answer.Spent()
 	return w.contest.reply.Write(p)

@@ -1,4 +1,4 @@
-// Package pins remembers which target issued a piece of provider-bound state.
+// Package pins remembers which target issued a piece of provider-bound state, and whose it is.
 // It is a bounded cache in front of the store, and writes behind.
 package pins
 
