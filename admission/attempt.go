@@ -8,6 +8,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/hedge"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/progress"
 )
 
 const (
@@ -36,6 +37,7 @@ type Attempt struct {
 	// timeout bounds a probe's wait.
 	timeout time.Duration
 
+	progress              progress.Meter
 	startedAt, answeredAt time.Time
 	result                Result
 	// running and waiting are its entries in the deployment's lists.
@@ -65,12 +67,16 @@ func (a *Attempt) Model() string { return a.quota.Model }
 // Pattern is the target's configured pattern that matched the model.
 func (a *Attempt) Pattern() string { return a.backend.model.Pattern }
 
+// Progress is where the relay reports how the answer advances.
+func (a *Attempt) Progress() *progress.Meter { return &a.progress }
+
 // occupy takes a slot. The connection counts as new until the attempt hears otherwise.
 func (b *backend) occupy(quota limit.Key, api string, now time.Time) *Attempt {
 	a := &Attempt{
 		backend: b, quota: quota, api: api, startedAt: now, setup: b.target.link.Setup, grace: b.coldStart(now),
 		level: b.deployment.running.Len(), targetLevel: b.target.slots.InFlight(),
 	}
+	a.progress.Start(now)
 	a.running = b.deployment.running.PushBack(a)
 	for _, slots := range b.bothSlots() {
 		slots.Hold(1)
