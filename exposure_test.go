@@ -87,6 +87,7 @@ func TestAHandlerThatStrangersCanReachIsRefused(t *testing.T) {
 func TestAuthenticationCountsOnlyForWhatItCovers(t *testing.T) {
 	for sites, open := range map[string]bool{
 		"localhost:8080 {\nllm_proxy\n}":                                                                                  true,
+		":8080 {\nforward_auth /v1/*" + askAuth + "}\nllm_proxy\n}":                                                       false,
 		":8080 {\nbasic_auth /v1/*" + login + "llm_proxy\n}":                                                              false,
 		":8080 {\nbasic_auth /v1/*" + login + "llm_status\n}":                                                             true,
 		"http://a.test {\nbasic_auth" + login + "llm_proxy\n}\nhttp://b.test {\nllm_proxy\n}":                             true,

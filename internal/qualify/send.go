@@ -129,7 +129,8 @@ func (t *Target) send(ctx context.Context, client *upstream.Client, request *wir
 	}
 	s := sample{sent: time.Now()}
 	answer, failure := client.Send(ctx, call)
-	if s.firstToken = time.Now(); failure != nil {
+	s.firstToken = time.Now()
+	if failure != nil {
 		s.fail(failure)
 		s.dropped = trace.Reused && s.failure.Cause == wire.Unreachable
 		s.noteLimits(failure.Header)
@@ -138,7 +139,8 @@ func (t *Target) send(ctx context.Context, client *upstream.Client, request *wir
 	outputs, overran := readOutputs(answer.Response.Body, request)
 	s.ended = time.Now()
 	_ = answer.Response.Body.Close() // the answer records how reading it went
-	if s.noteLimits(answer.Response.Header); !trace.Reused {
+	s.noteLimits(answer.Response.Header)
+	if !trace.Reused {
 		s.connecting = trace.Connected.Sub(s.sent)
 	}
 	s.outcome = answer.Outcome()

@@ -70,7 +70,8 @@ func TestTheCacheForgetsWhatIsNotUsedAndTheStoreKeepsIt(t *testing.T) {
 		putKey(book, "used")
 		putKey(book, "unused")
 		for i := range 3 * generation {
-			if putKey(book, strconv.Itoa(i)); i%(generation/4) == 0 {
+			putKey(book, strconv.Itoa(i))
+			if i%(generation/4) == 0 {
 				time.Sleep(time.Second)
 				finds(t, book, "used")
 			}
@@ -84,7 +85,8 @@ func TestTheCacheForgetsWhatIsNotUsedAndTheStoreKeepsIt(t *testing.T) {
 		if held := len(book.recent) + len(book.older) + len(book.unwritten); held > 2*generation {
 			t.Errorf("%d pins are in memory", held)
 		}
-		if s.down.Store(false); !finds(t, book, "unused") {
+		s.down.Store(false)
+		if !finds(t, book, "unused") {
 			t.Error("a pin was lost with its place in the cache")
 		}
 	})
