@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	prompt    = "Hello"
-	clientKey = "the-clients-own-key"
+	prompt        = "Hello"
+	recitalTokens = 30
+	clientKey     = "the-clients-own-key"
 )
 
 // question is a request in no API's terms.
@@ -63,10 +64,9 @@ var (
 // wantRecital asks for a short answer and requires all of it, from one target.
 func (c call) wantRecital(t *testing.T, origin, target string) *answer {
 	t.Helper()
-	const tokens = 30
-	got, err := c.send(bounded(t), origin, question{limit: tokens})
-	if err != nil || got.text != sim.Recite(tokens) || !got.ended {
-		t.Fatalf("%s: got %q (ended: %v) and error %v, want all of %q", c.name, got.text, got.ended, err, sim.Recite(tokens))
+	got, err := c.send(bounded(t), origin, question{limit: recitalTokens})
+	if err != nil || got.text != sim.Recite(recitalTokens) || !got.ended {
+		t.Fatalf("%s: got %q (ended: %v) and error %v, want all of %q", c.name, got.text, got.ended, err, sim.Recite(recitalTokens))
 	}
 	if from := got.response.Header.Get("LLM-Target"); from != target {
 		t.Fatalf("%s: answered by %q, want %q", c.name, from, target)

@@ -20,11 +20,17 @@ type llamaCpp struct{ program, weights string }
 
 func findLlamaCpp(t *testing.T) llamaCpp {
 	t.Helper()
-	script := testenv.Shared(t, "tools/make_tiny_gguf.py")
+	weights := writeTinyModel(t)
 	program, err := exec.LookPath(cmp.Or(os.Getenv("LLAMA_SERVER"), "llama-server"))
 	if err != nil {
 		testenv.Missing(t, "needs llama.cpp: set LLAMA_SERVER to its llama-server: "+err.Error())
 	}
+	return llamaCpp{program, weights}
+}
+
+func writeTinyModel(t *testing.T) string {
+	t.Helper()
+	script := testenv.Shared(t, "tools/make_tiny_gguf.py")
 	if _, err := exec.LookPath("python3"); err != nil {
 		testenv.Missing(t, "needs python3 to write the test model")
 	}
@@ -33,22 +39,22 @@ func findLlamaCpp(t *testing.T) llamaCpp {
 	if output, err := write.CombinedOutput(); err != nil {
 		t.Fatalf("writing the test model: %v\n%s", err, output)
 	}
-	return llamaCpp{program, weights}
+	return weights
 }
 
-type llamaServer struct {
+type realServer struct {
 	*process
 	url string
 }
 
-func (l llamaCpp) start(t *testing.T) llamaServer {
+func (l llamaCpp) start(t *testing.T, options ...string) realServer {
 	t.Helper()
 	port := freePort(t)
-	server := start(t, nil, l.program, "-m", l.weights, "--alias", model, "--host", "127.0.0.1", "--port", port,
-		"--metrics", "--parallel", "2", "-c", "16384", "-t", "1", "--threads-http", "32", "--offline", "--cache-ram", "0", "--temp", "0")
+	server := start(t, nil, l.program, append(options, "-m", l.weights, "--alias", model, "--host", "127.0.0.1", "--port", port,
+		"--metrics", "--parallel", "2", "-c", "16384", "-t", "1", "--threads-http", "32", "--offline", "--cache-ram", "0", "--temp", "0")...)
 	origin := "http://127.0.0.1:" + port
 	server.untilServing(t, origin+"/health")
-	return llamaServer{server, origin + "/v1"}
+	return realServer{server, origin + "/v1"}
 }
 
 func TestLlamaCpp(t *testing.T) {

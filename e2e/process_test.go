@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -35,8 +36,22 @@ type process struct {
 // PATH, so that it finds no real key and no outbound proxy.
 func start(t *testing.T, env []string, program string, args ...string) *process {
 	t.Helper()
+	return launch(t, env, exec.CommandContext(t.Context(), program, args...))
+}
+
+// startGroup is start for a program whose children must get its signals too.
+func startGroup(t *testing.T, env []string, program string, args ...string) *process {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	return launch(t, env, cmd)
+}
+
+func launch(t *testing.T, env []string, cmd *exec.Cmd) *process {
+	t.Helper()
 	home := t.TempDir()
-	p := &process{cmd: exec.CommandContext(t.Context(), program, args...), log: filepath.Join(home, "output"), exited: make(chan struct{})}
+	p := &process{cmd: cmd, log: filepath.Join(home, "output"), exited: make(chan struct{})}
 	log, err := os.Create(p.log)
 	must(t, err)
 	p.cmd.Stdout, p.cmd.Stderr = log, log
@@ -50,7 +65,7 @@ func start(t *testing.T, env []string, program string, args ...string) *process 
 		<-p.exited
 		if t.Failed() {
 			output := p.output(t)
-			t.Logf("%s ended with:\n%s", filepath.Base(program), output[max(0, len(output)-4000):])
+			t.Logf("%s ended with:\n%s", filepath.Base(cmd.Path), output[max(0, len(output)-4000):])
 		}
 	})
 	must(t, log.Close())
@@ -66,6 +81,10 @@ func (p *process) output(t *testing.T) string {
 
 func (p *process) signal(t *testing.T, signal os.Signal) {
 	t.Helper()
+	if p.cmd.SysProcAttr != nil {
+		must(t, syscall.Kill(-p.cmd.Process.Pid, signal.(syscall.Signal)))
+		return
+	}
 	must(t, p.cmd.Process.Signal(signal))
 }
 

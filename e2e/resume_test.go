@@ -62,14 +62,14 @@ func tallyCompletions(ctx context.Context, origin string, q question) (a tally, 
 	return a, errors.Join(stream.Err(), stream.Close())
 }
 
-func (s llamaServer) report(t *testing.T, path string) string {
+func (s realServer) report(t *testing.T, path string) string {
 	t.Helper()
 	server := instance{client: &http.Client{Timeout: patience}, origin: strings.TrimSuffix(s.url, "/v1")}
 	return server.get(path).want(t, http.StatusOK, "").body
 }
 
 // generated is the server's own count of the tokens in its finished answers.
-func (s llamaServer) generated(t *testing.T) int {
+func (s realServer) generated(t *testing.T) int {
 	t.Helper()
 	match := regexp.MustCompile(`(?m)^llamacpp:tokens_predicted_total (\d+)$`).FindStringSubmatch(s.report(t, "/metrics"))
 	if match == nil {
