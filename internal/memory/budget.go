@@ -15,6 +15,8 @@ var ErrFull = errors.New("the memory limit is reached")
 // outlives a reload. The zero value is ready, and safe for concurrent use.
 type Budget struct {
 	used atomic.Int64
+	// overdrawn says that an account has passed the limit in Await.
+	overdrawn atomic.Bool
 
 	mu sync.Mutex
 	// uploads lists the large bodies that are still arriving, oldest first.

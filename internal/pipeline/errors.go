@@ -108,6 +108,8 @@ func (a *attempt) providerError() errorResponse {
 	f, name := a.failure, a.client.Name
 	var problem *wire.Problem
 	switch {
+	case upstream.OwnProblem(f.Err) != nil:
+		problem = upstream.OwnProblem(f.Err)
 	case f.Cause == wire.BadKey:
 		problem = upstream.RefusedKey(name)
 	case f.Cause == wire.TimedOut:

@@ -1,10 +1,8 @@
 package pipeline
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -14,8 +12,10 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -85,7 +85,9 @@ func (o *jobOffer) answerRepeat(reply *reply) (repeated bool, problem *wire.Prob
 	}
 	ctx, cancel := context.WithTimeout(o.original.Context(), jobStoreTime)
 	defer cancel()
-	job, err := o.Jobs.Find(ctx, o.jobOwner(), o.key, o.fingerprint())
+	room := o.resultRoom()
+	defer room.Release()
+	job, err := o.Jobs.Find(ctx, o.jobOwner(), o.key, o.fingerprint(), room)
 	if errors.Is(err, jobs.ErrNotFound) {
 		return false, nil
 	}
@@ -106,24 +108,29 @@ func (o *jobOffer) queue(reply *reply, confined admission.Request) (served bool,
 	if !runnable {
 		return false, nil
 	}
+	room := o.Memory.Account(o.Config.MaxMemory).Beside(o.payload.buffer)
+	defer room.Release()
+	if !room.Need(len(o.payload.request.Body())) {
+		return true, o.accept(reply, jobs.View{}, jobs.ErrNoMemory)
+	}
 	ctx, cancel := context.WithTimeout(o.original.Context(), jobStoreTime)
 	defer cancel()
 	job, err := o.Jobs.Submit(ctx, jobs.Submission{
 		Terms: terms, Owner: o.jobOwner(), IdempotencyKey: o.key, Fingerprint: o.fingerprint(),
 		Host: o.original.Host, Query: forwardedQuery(o.original), Header: forwardedOf(o.original.Header, nil),
-		Body: bytes.Clone(o.payload.request.Unstreamed()), Deadline: time.Now().Add(o.deadline),
+		Body: o.payload.request.Unstreamed(), Memory: room, Deadline: time.Now().Add(o.deadline),
 	}, jobs.Limits(o.Config.Jobs))
 	return true, o.accept(reply, job, err)
 }
 
 func (o *jobOffer) accept(reply *reply, job jobs.View, err error) *wire.Problem {
-	body, problem := o.jobBody(job, err)
-	if problem != nil {
+	if err != nil {
 		reply.degrade()
-		return problem
+		return o.jobProblem(err)
 	}
 	header := http.Header{"Location": {jobsPath + job.ID}, "Preference-Applied": {"respond-async"}, "Cache-Control": {"no-store"}}
-	reply.serve(degrade.Async, telemetry.Queued, http.StatusAccepted, header, body)
+	reply.serve(degrade.Async, telemetry.Queued, http.StatusAccepted, header, nil)
+	_ = job.WriteJSON(reply) // a client that has left needs no answer
 	return nil
 }
 
@@ -135,26 +142,22 @@ func serveJob(in *input, reply *reply, id string) *wire.Problem {
 	}
 	ctx, cancel := context.WithTimeout(in.original.Context(), jobStoreTime)
 	defer cancel()
-	body, problem := in.jobBody(act(ctx, in.jobOwner(), id))
-	if problem == nil {
-		reply.send(http.StatusOK, http.Header{"Cache-Control": {"no-store"}}, body)
+	room := in.resultRoom()
+	defer room.Release()
+	job, err := act(ctx, in.jobOwner(), id, room)
+	if err != nil {
+		return in.jobProblem(err)
 	}
-	return problem
+	reply.send(http.StatusOK, http.Header{"Cache-Control": {"no-store"}}, nil)
+	_ = job.WriteJSON(reply) // a client that has left needs no answer
+	return nil
 }
+
+// resultRoom is for a result on its way to a client. It leaves half of the memory to requests, however slowly results are read.
+func (g *Gateway) resultRoom() *memory.Account { return g.Memory.Account(g.Config.MaxMemory / 2) }
 
 func (in *input) jobOwner() string {
 	return in.caller.jobOwner(in.original.Header, in.Config.ClientKeyHeader)
-}
-
-// jobBody takes the store's answer.
-func (in *input) jobBody(job jobs.View, err error) (body []byte, _ *wire.Problem) {
-	if err == nil {
-		body, err = json.Marshal(job)
-	}
-	if err != nil {
-		return nil, in.jobProblem(err)
-	}
-	return body, nil
 }
 
 func (in *input) jobProblem(err error) *wire.Problem {
@@ -163,6 +166,8 @@ func (in *input) jobProblem(err error) *wire.Problem {
 		return wire.NewProblem(http.StatusNotFound, "job_not_found", "There is no such job for this caller. Its result may have expired.")
 	case errors.Is(err, jobs.ErrKeyReused):
 		return wire.NewProblem(http.StatusUnprocessableEntity, "idempotency_key_reused", "This Idempotency-Key belongs to a job with another body.")
+	case errors.Is(err, jobs.ErrNoMemory):
+		return upstream.OwnProblem(err)
 	case errors.Is(err, jobs.ErrFull):
 		problem := wire.NewProblem(http.StatusTooManyRequests, "jobs_full", "No target has room, and no more jobs can be kept.")
 		problem.RetryAfter = fullPause

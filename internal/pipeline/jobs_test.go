@@ -125,8 +125,13 @@ func TestAJobThatCannotBeKeptIsRefused(t *testing.T) {
 	p.chat(async...).fails(http.StatusTooManyRequests, "jobs_full").has("Retry-After", "30")
 
 	p.reload("llm_proxy", a.block("a"), asyncClass, "store file "+filepath.Join(p.logPath, "under-a-file.db"))
-	refusal := p.chat(async...).fails(http.StatusServiceUnavailable, "store_unavailable").has("Location", "")
-	if strings.Contains(refusal.body, "under-a-file") || !strings.Contains(p.log(), "the store failed a request") {
+	var refusal reply
+	// The process logs one such failure a second, and an earlier test may have had it.
+	eventually(t, "the failure is logged", func() bool {
+		refusal = p.chat(async...).fails(http.StatusServiceUnavailable, "store_unavailable").has("Location", "")
+		return strings.Contains(p.log(), "the store failed a request")
+	})
+	if strings.Contains(refusal.body, "under-a-file") {
 		t.Errorf("the cause belongs in the log, not in %s", refusal.body)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -25,17 +26,13 @@ func (g *Gateway) read(r *http.Request, api *wire.API) (*payload, *wire.Problem)
 	}
 	switch {
 	case errors.Is(err, memory.ErrFull):
-		return nil, wire.NewProblem(http.StatusServiceUnavailable, codeNoMemory, "The proxy holds as many requests as its max_memory allows. Try again shortly.")
+		return nil, upstream.OwnProblem(err)
 	case errors.Is(err, wire.ErrUnknownEncoding):
 		return nil, wire.NewProblem(http.StatusUnsupportedMediaType, "unsupported_encoding", "Content-Encoding must be gzip, deflate or zstd, or absent.")
 	case err != nil:
 		return nil, wire.NewProblem(http.StatusBadRequest, "unreadable_body", "The body is cut short, or is not compressed as its Content-Encoding says.")
 	}
-	request, problem := wire.ReadRequest(api, buffer.Bytes)
-	// The name may go into a header or a log through {llm.model}.
-	if problem == nil && strings.ContainsFunc(request.Model, unicode.IsControl) {
-		problem = wire.NewProblem(http.StatusBadRequest, "invalid_field", `"model" holds a control character, such as a line break.`)
-	}
+	request, problem := readRequest(api, buffer.Bytes)
 	if problem != nil {
 		buffer.Release()
 		return nil, problem
@@ -43,7 +40,14 @@ func (g *Gateway) read(r *http.Request, api *wire.API) (*payload, *wire.Problem)
 	return &payload{buffer: buffer, request: request}, nil
 }
 
-const codeNoMemory = "memory_full"
+func readRequest(api *wire.API, body []byte) (*wire.Request, *wire.Problem) {
+	request, problem := wire.ReadRequest(api, body)
+	// The name may go into a header or a log through {llm.model}.
+	if problem == nil && strings.ContainsFunc(request.Model, unicode.IsControl) {
+		return nil, wire.NewProblem(http.StatusBadRequest, "invalid_field", `"model" holds a control character, such as a line break.`)
+	}
+	return request, problem
+}
 
 // readDecoded applies max_body both before and after decompression. It
 // decompresses only what has all arrived, so that a slow sender holds no decoder.
@@ -54,7 +58,9 @@ func (g *Gateway) readDecoded(r *http.Request) (*memory.Buffer, error) {
 		return sent, err
 	}
 	defer sent.Release()
-	decoded, err := wire.Decode(encoding, bytes.NewReader(sent.Bytes))
+	room := g.Memory.Account(g.Config.MaxMemory).Beside(sent)
+	defer room.Release()
+	decoded, err := wire.Decode(encoding, bytes.NewReader(sent.Bytes), room)
 	if err != nil {
 		return nil, err
 	}

@@ -1,10 +1,7 @@
 package pipeline
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,12 +10,10 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
-
-// largestResult bounds the answer that a job keeps.
-const largestResult = 64 << 20
 
 // proxyFor returns the handler that accepted a job. If that is gone, another
 // carries the job, without the rules that were written for its own traffic.
@@ -51,38 +46,39 @@ func (g *Gateway) HasRoom(job jobs.Terms) bool {
 	return g.Router.HasRoom(terms.Request, time.Now())
 }
 
+// OpenAccount implements jobs.Runner.
+func (g *Gateway) OpenAccount() *memory.Account { return g.Memory.Account(g.Config.MaxMemory) }
+
 // Run implements jobs.Runner. It takes the job through the pipeline of live requests, without the ladder.
 func (g *Gateway) Run(ctx context.Context, job jobs.Submission) jobs.Result {
 	p := g.proxyFor(job.Terms)
 	if p == nil {
 		return jobs.Result{Verdict: jobs.NoRoom}
 	}
-	w := &resultWriter{header: make(http.Header)}
+	w := &resultWriter{ctx: ctx, room: job.Memory, header: make(http.Header)}
 	r := &http.Request{
 		Method: http.MethodPost, URL: &url.URL{Path: job.Path, RawQuery: job.Query}, Host: job.Host, Header: forwardedOf(job.Header, nil),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, RemoteAddr: "0.0.0.0:0",
-		Body: io.NopCloser(bytes.NewReader(job.Body)), ContentLength: int64(len(job.Body)),
+		Body: http.NoBody,
 	}
 	c := p.newCall(w, caddyhttp.PrepareRequest(r.WithContext(ctx), caddy.NewReplacer(), w, p.Server), p.Forward)
 	c.record.Job = true
 	defer c.end()
 
-	verdict, problem := c.runJob(job.Terms)
+	verdict, problem := c.runJob(job)
 	if w.overflowed {
 		verdict, problem = jobs.Done, wire.NewProblem(http.StatusBadGateway, "result_too_large", "The answer is larger than the %d MiB that a job can keep.", largestResult>>20)
 	}
 	if problem != nil {
-		w.body.Reset()
+		w.body = nil
+		w.header.Del("Content-Length")
 		c.reply.problem(problem)
 	}
-	return jobs.Result{Verdict: verdict, Status: c.reply.status, Body: w.body.Bytes(), RetryAfter: wire.RetryAfter(w.header, time.Now())}
+	return jobs.Result{Verdict: verdict, Status: c.reply.status, Body: w.body, RetryAfter: wire.RetryAfter(w.header, time.Now())}
 }
 
-func (c *call) runJob(job jobs.Terms) (jobs.Verdict, *wire.Problem) {
+func (c *call) runJob(job jobs.Submission) (jobs.Verdict, *wire.Problem) {
 	if problem := c.admitJob(job); problem != nil {
-		if problem.Code == codeNoMemory {
-			return jobs.NoRoom, nil
-		}
 		return jobs.Done, problem
 	}
 	ctx, cancel := context.WithTimeout(c.original.Context(), c.terms.rules.Timeout)
@@ -126,38 +122,20 @@ func (a *attempt) mayHaveBeenRun() bool {
 }
 
 // admitJob takes a job through the stages before the service.
-func (c *call) admitJob(job jobs.Terms) (problem *wire.Problem) {
-	if c.caller, c.terms, problem = c.jobTerms(job); problem != nil {
+func (c *call) admitJob(job jobs.Submission) (problem *wire.Problem) {
+	if c.caller, c.terms, problem = c.jobTerms(job.Terms); problem != nil {
 		return problem
 	}
 	route, problem := c.route(c.original)
 	if problem != nil {
 		return problem
 	}
-	if problem := c.take(route); problem != nil {
+	// The body is charged to the job's account already.
+	request, problem := readRequest(route.api, job.Body)
+	if problem != nil {
 		return problem
 	}
+	c.payload, c.request, c.reply.api = &payload{request: request}, request.WithoutBody(), request.API
 	c.terms.describe(c.request, c.caller, c.record.Received)
 	return c.terms.checkReroute(c.request, c.caller.tenant)
-}
-
-// resultWriter keeps a job's response.
-type resultWriter struct {
-	header     http.Header
-	body       bytes.Buffer
-	overflowed bool
-}
-
-func (w *resultWriter) Header() http.Header { return w.header }
-
-func (*resultWriter) WriteHeader(int) {}
-
-func (*resultWriter) Flush() {}
-
-func (w *resultWriter) Write(p []byte) (int, error) {
-	if w.body.Len()+len(p) > largestResult {
-		w.overflowed = true
-		return 0, errors.New("the result is too large")
-	}
-	return w.body.Write(p)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -92,6 +93,10 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 		if failure.Cancelled = true; errors.Is(reason, context.DeadlineExceeded) {
 			failure.Cause = wire.TimedOut
 		}
+		return failure
+	case errors.Is(err, memory.ErrFull):
+		failure := observed(wire.Cut, err)
+		failure.declined = true
 		return failure
 	case errors.Is(err, wire.ErrEventTooLarge):
 		cause = wire.BadResponse

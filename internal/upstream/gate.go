@@ -73,7 +73,7 @@ func (x *exchange) open(request *wire.Request) *Failure {
 	trace := x.call.Trace
 	trace.Responded, trace.Status = time.Now(), response.StatusCode
 	trace.Requests, trace.Tokens = wire.Allowances(response.Header, trace.Responded)
-	body, err := wire.Decode(response.Header.Get("Content-Encoding"), response.Body)
+	body, err := wire.Decode(response.Header.Get("Content-Encoding"), response.Body, x.call.Memory)
 	if err != nil {
 		return x.broken(wire.BadResponse, err)
 	}
@@ -83,7 +83,7 @@ func (x *exchange) open(request *wire.Request) *Failure {
 	case status >= http.StatusBadRequest:
 		// An error whose body is cut or never comes still has its status.
 		defer time.AfterFunc(errorBodyTime, func() { x.cancel(ErrStalled) }).Stop()
-		text, _ := io.ReadAll(io.LimitReader(x.body, wire.MaxErrorBytes))
+		text, _ := io.ReadAll(io.LimitReader(&meter{exchange: x}, wire.MaxErrorBytes))
 		return x.reported(status, text)
 	case status == http.StatusNoContent && x.targetAPI.Method == http.MethodDelete:
 	case status != http.StatusOK:
@@ -108,7 +108,8 @@ func (x *exchange) openStream(stream *wire.Stream) *Failure {
 		}
 		return observed(wire.BadResponse, errors.New("the answer is not a stream"))
 	}
-	r := &relay{exchange: x, framer: wire.NewFramer(x.body), stream: stream}
+	r := &relay{exchange: x, source: meter{exchange: x}, stream: stream}
+	r.framer = wire.NewFramer(&r.source)
 	for !r.begun && !r.over {
 		r.advance()
 		if !r.begun && len(r.pending) > maxHeldBytes {

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -27,6 +28,7 @@ var openings = sync.Pool{New: func() any { return new([burstBytes]byte) }}
 // relay passes a stream on, event by event.
 type relay struct {
 	*exchange
+	source meter
 	framer *wire.Framer
 	stream *wire.Stream
 	// pending is what the client is yet to read.
@@ -95,6 +97,9 @@ func (r *relay) advance() {
 	r.silence += r.watchdog.rest() - asked
 	for more := err == nil; more && !r.over; event, more = r.framer.Buffered() {
 		r.take(event, wire.BadResponse)
+	}
+	if r.begun {
+		r.source.inHand = 0
 	}
 	if err := r.framer.Err(); err != nil && !r.over {
 		r.end(err)
@@ -171,7 +176,7 @@ func (r *relay) breakOff(failure *Failure) {
 	if failure.Cause == wire.TimedOut {
 		problem = wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "The answer is incomplete: target %s ran out of time.", r.client.Name)
 	}
-	r.fail(failure, r.callerAPI.ErrorEvent(problem))
+	r.fail(failure, r.callerAPI.ErrorEvent(cmp.Or(OwnProblem(failure.Err), problem)))
 }
 
 // failWith relays the target's error event, followed by ours if the official SDKs would not raise on it.

@@ -14,7 +14,7 @@ import (
 )
 
 func decode(encoding string, body []byte) (string, error) {
-	reader, err := wire.Decode(encoding, bytes.NewReader(body))
+	reader, err := wire.Decode(encoding, bytes.NewReader(body), nil)
 	if err != nil {
 		return "", err
 	}

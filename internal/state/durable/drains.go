@@ -89,7 +89,8 @@ func (s *State) readDrains(ctx context.Context) {
 	case err == nil && d.err != nil:
 		s.log.Info("the store is available again")
 	}
-	if d.err = err; err == nil {
+	d.err = err
+	if err == nil {
 		d.stored, d.read = stored, true
 		maps.DeleteFunc(d.unsaved, func(target string, drained bool) bool {
 			saved, sent := changes[target]

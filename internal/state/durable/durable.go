@@ -58,13 +58,9 @@ func Acquire(settings config.Store, log *zap.Logger) (*State, error) {
 	}
 	key := sha256.Sum256(identity)
 	value, _, err := states.LoadOrNew(key, func() (caddy.Destructor, error) {
-		s := &State{Kind: "file", key: key, log: log, stop: func() {}}
-		if settings.RedisURL == "" {
-			s.store = boltstore.New(settings.File)
-		} else if redis, err := redisstore.New(settings); err != nil {
+		s := &State{key: key, log: log, stop: func() {}}
+		if err := s.chooseStore(settings); err != nil {
 			return nil, err
-		} else {
-			s.store, s.Kind = redis, "redis"
 		}
 		s.Jobs, s.Pins = jobs.New(s.store, log), pins.New(s.store, log)
 		return s, nil
@@ -73,6 +69,20 @@ func Acquire(settings config.Store, log *zap.Logger) (*State, error) {
 		return nil, err
 	}
 	return value.(*State), nil
+}
+
+func (s *State) chooseStore(settings config.Store) error {
+	if settings.RedisURL == "" {
+		file := boltstore.New(settings.File)
+		s.store, s.Kind, file.Log = file, "file", s.log
+		return nil
+	}
+	redis, err := redisstore.New(settings)
+	if err != nil {
+		return err
+	}
+	s.store, s.Kind, redis.Log = redis, "redis", s.log
+	return nil
 }
 
 // Release closes the store once no configuration uses it.

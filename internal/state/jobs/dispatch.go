@@ -184,16 +184,24 @@ func (d *dispatcher) dispatch() error {
 		if resting || !q.damaged && !d.hasRoom(runner, q) {
 			continue
 		}
+		room := runner.OpenAccount()
+		if !room.Need(q.NextSize) {
+			continue
+		}
 		left, claimed, priority, d.stale = left-1, true, q.terms.Priority, true
 		ctx, cancel := context.WithTimeout(d.writes, workTimeout)
 		claim, err := d.store.Claim(ctx, q.Name, time.Now(), leaseTerm)
 		cancel()
 		switch {
 		case errors.Is(err, ErrNotFound): // another instance was quicker
+			room.Release()
 		case err != nil:
+			room.Release()
 			return err
 		default:
-			d.launch(runner, claim, cancels)
+			// Another instance may have taken the job that was surveyed. This one is in hand, whether it fits or not.
+			room.Need(max(len(claim.Payload)-q.NextSize, 0))
+			d.launch(runner, claim, room, cancels)
 			if left > 0 {
 				sleep(d.life, claimGap)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store/boltstore"
 )
@@ -24,6 +25,8 @@ type setting struct {
 }
 
 func (*setting) HasRoom(Terms) bool { return true }
+
+func (*setting) OpenAccount() *memory.Account { return nil }
 
 func (s *setting) Run(ctx context.Context, _ Submission) Result {
 	s.runs.Add(1)

@@ -11,8 +11,8 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
-// What this file encodes is part of store.FormatVersion 1. A new field that
-// restricts a job needs a new version, or an older release would ignore it.
+// What this file encodes is part of the store's format. A new field that
+// restricts a job needs a new format, or an older release would ignore it.
 
 // storedTerms, as JSON, is a queue's name.
 type storedTerms struct {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 )
 
@@ -17,6 +18,7 @@ import (
 var (
 	ErrNotFound  = store.ErrNotFound
 	ErrFull      = store.ErrFull
+	ErrNoMemory  = memory.ErrFull
 	ErrKeyReused = errors.New("the idempotency key belongs to another request")
 )
 
@@ -48,6 +50,8 @@ type Submission struct {
 	Header         http.Header
 	Body           []byte
 	Deadline       time.Time
+	// Memory is charged for the copies that are made of Body, and for the response.
+	Memory *memory.Account
 }
 
 // Limits are the configuration's bounds on jobs.
@@ -67,6 +71,8 @@ type Runner interface {
 	// HasRoom reports whether Run would start now, or would fail the job for
 	// good at once. It is called often, and must be cheap.
 	HasRoom(terms Terms) bool
+	// OpenAccount starts the account of one try, which lasts until its result is stored.
+	OpenAccount() *memory.Account
 	// Run makes one try. It must return soon after ctx ends, which happens at
 	// the job's deadline, on cancellation and at Close; only a success counts then.
 	Run(ctx context.Context, job Submission) Result
@@ -90,7 +96,8 @@ const (
 type Result struct {
 	Verdict Verdict
 	Status  int
-	Body    []byte
+	// Body must have been charged to the job's Memory twice, since the store makes a copy.
+	Body []byte
 	// RetryAfter is the least time before the next try.
 	RetryAfter time.Duration
 }

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 )
 
@@ -86,9 +87,14 @@ func (s *Service) Close() {
 
 // Submit returns once the job is durable. A repeat of an owner's idempotency
 // key gives the first job, or ErrKeyReused. Past a limit it returns ErrFull.
+// After an error, no new job runs.
 func (s *Service) Submit(ctx context.Context, sub Submission, limits Limits) (View, error) {
 	if sub.Deadline.IsZero() {
 		return View{}, errors.New("a job needs a deadline")
+	}
+	// One copy is the payload, and one the store's.
+	if !sub.Memory.Need(2 * len(sub.Body)) {
+		return View{}, ErrNoMemory
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -102,12 +108,12 @@ func (s *Service) Submit(ctx context.Context, sub Submission, limits Limits) (Vi
 		return View{}, s.writeFailed(err)
 	}
 	s.changed()
-	return s.viewIfSame(ctx, job, sub.Fingerprint)
+	return s.viewIfSame(ctx, job, sub.Fingerprint, sub.Memory)
 }
 
 // Find returns the job that an owner submitted under an idempotency key, or
 // ErrNotFound, or ErrKeyReused if that was another request.
-func (s *Service) Find(ctx context.Context, owner, idempotencyKey string, fingerprint [32]byte) (View, error) {
+func (s *Service) Find(ctx context.Context, owner, idempotencyKey string, fingerprint [32]byte, room *memory.Account) (View, error) {
 	if idempotencyKey == "" {
 		return View{}, ErrNotFound
 	}
@@ -117,47 +123,77 @@ func (s *Service) Find(ctx context.Context, owner, idempotencyKey string, finger
 	if err != nil {
 		return View{}, err
 	}
-	return s.viewIfSame(ctx, job, fingerprint)
+	return s.viewIfSame(ctx, job, fingerprint, room)
 }
 
-func (s *Service) viewIfSame(ctx context.Context, job store.Job, fingerprint [32]byte) (View, error) {
-	if job.Fingerprint != hex.EncodeToString(fingerprint[:]) {
+func (s *Service) viewIfSame(ctx context.Context, job store.Job, fingerprint [32]byte, room *memory.Account) (View, error) {
+	if job.Fingerprint != hex.EncodeToString(fingerprint[:]) && !job.Damaged {
 		return View{}, ErrKeyReused
 	}
-	var body []byte
-	if showsResponse(job) {
-		var err error
-		// A job that was deleted just now is shown as it was, with no body.
-		if _, body, err = s.store.Get(ctx, job.ID); err != nil && !errors.Is(err, ErrNotFound) {
-			return View{}, err
-		}
+	return s.view(ctx, job, room)
+}
+
+// view charges a response to room before it reads it.
+func (s *Service) view(ctx context.Context, job store.Job, room *memory.Account) (View, error) {
+	switch {
+	case job.Damaged:
+		return damagedView(job), nil
+	case !showsResponse(job):
+		return newView(job), nil
+	case !room.Need(job.ResponseSize):
+		return View{}, ErrNoMemory
 	}
-	return newView(job, body), nil
+	body, err := s.store.Response(ctx, job.ID)
+	if errors.Is(err, store.ErrDamaged) {
+		s.log.Error("a job's stored response is damaged", zap.String("job", job.ID))
+		return damagedView(job), nil
+	}
+	if err != nil {
+		return View{}, err
+	}
+	view := newView(job)
+	view.Response = &Response{StatusCode: job.StatusCode, Body: body}
+	return view, nil
 }
 
 // Get returns a job. Another owner's is ErrNotFound.
-func (s *Service) Get(ctx context.Context, owner, id string) (View, error) {
+func (s *Service) Get(ctx context.Context, owner, id string, room *memory.Account) (View, error) {
 	if !strings.HasPrefix(id, idPrefix) {
 		return View{}, ErrNotFound
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	job, body, err := s.store.Get(ctx, id)
+	job, err := s.store.Get(ctx, id)
 	if err != nil {
 		return View{}, err
 	}
-	if job.Owner != digest(owner) {
+	if !owns(digest(owner), job) {
 		return View{}, ErrNotFound
 	}
-	return newView(job, body), nil
+	return s.view(ctx, job, room)
 }
 
-// Cancel ends a job and stops its try. One that has already ended is returned
-// as it is. Another owner's is ErrNotFound.
-func (s *Service) Cancel(ctx context.Context, owner, id string) (View, error) {
+// owns allows for damage to the owner's digest: either half of it is proof enough. Where
+// none is left, the id must do. It cannot be guessed, and a damaged job shows nothing else.
+func owns(owner string, job store.Job) bool {
+	if !job.Damaged {
+		return job.Owner == owner
+	}
+	half := len(owner) / 2
+	return len(job.Owner) < len(owner)-1 || strings.HasPrefix(job.Owner, owner[:half]) || strings.HasSuffix(job.Owner, owner[half:])
+}
+
+// Cancel ends a job and stops its try. One that has already ended is returned as
+// it is, and is deleted if it is damaged. Another owner's is ErrNotFound.
+func (s *Service) Cancel(ctx context.Context, owner, id string, room *memory.Account) (View, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if view, err := s.Get(ctx, owner, id); err != nil || view.Status.Ended() {
+	view, err := s.Get(ctx, owner, id, room)
+	switch {
+	case view.damaged:
+		defer s.changed()
+		return view, s.store.Delete(ctx, id)
+	case err != nil || view.Status.Ended():
 		return view, err
 	}
 	ended, err := s.store.Cancel(ctx, id, time.Now())
@@ -176,7 +212,7 @@ func (s *Service) Cancel(ctx context.Context, owner, id string) (View, error) {
 	}
 	s.mu.Unlock()
 	s.changed()
-	return s.Get(ctx, owner, id)
+	return s.Get(ctx, owner, id, room)
 }
 
 // writeFailed takes note of an error from a client's write, and returns it.

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"go.uber.org/zap"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store/boltstore"
 )
@@ -23,6 +26,7 @@ type rig struct {
 	store.Store
 	*testing.T
 	service          *Service
+	budget           memory.Budget
 	ran              chan string
 	unwritable, full atomic.Bool
 	surveys, stopped atomic.Int32
@@ -41,6 +45,8 @@ func (r *rig) Settle(ctx context.Context, l store.Lease, o store.Outcome, now ti
 }
 
 func (r *rig) HasRoom(terms Terms) bool { return terms.Model != "nowhere" && !r.full.Load() }
+
+func (r *rig) OpenAccount() *memory.Account { return r.budget.Account(1 << 20) }
 
 func (r *rig) Run(ctx context.Context, job Submission) Result {
 	r.ran <- job.Model
@@ -86,14 +92,16 @@ func (r *rig) want(got, want any) {
 }
 
 func (r *rig) state(id string) string {
-	v, err := r.service.Get(r.Context(), "me", id)
+	v, err := r.service.Get(r.Context(), "me", id, nil)
 	if err != nil {
 		return err.Error()
 	}
 	if v.Response == nil {
 		return fmt.Sprint(v.Status, " ", v.Tries)
 	}
-	return fmt.Sprintf("%s %d %d %.7s", v.Status, v.Tries, v.Response.StatusCode, v.Response.Body)
+	var shown strings.Builder
+	r.want(v.WriteJSON(&shown), nil)
+	return fmt.Sprintf("%s %d %d %.7s", v.Status, v.Tries, v.Response.StatusCode, gjson.Get(shown.String(), "response.body").Raw)
 }
 
 func TestOrderIsByPriorityThenAgeAmongThoseWithRoom(t *testing.T) {
@@ -130,14 +138,14 @@ func TestOnlyTheOwnerRepeatsAndCancels(t *testing.T) {
 	withRig(t, func(r *rig) {
 		id := r.submit("slow", 0)
 		r.want(r.submit("slow", 0), id)
-		_, err := r.service.Find(r.Context(), "me", "slow", [32]byte{1})
+		_, err := r.service.Find(r.Context(), "me", "slow", [32]byte{1}, nil)
 		r.want(err, ErrKeyReused)
-		_, err = r.service.Find(r.Context(), "you", "slow", [32]byte{})
+		_, err = r.service.Find(r.Context(), "you", "slow", [32]byte{}, nil)
 		r.want(err, ErrNotFound)
-		_, err = r.service.Cancel(r.Context(), "you", id)
+		_, err = r.service.Cancel(r.Context(), "you", id, nil)
 		r.want(err, ErrNotFound)
 		for range 2 {
-			view, _ := r.service.Cancel(r.Context(), "me", id)
+			view, _ := r.service.Cancel(r.Context(), "me", id, nil)
 			synctest.Wait()
 			r.want(view.Status, store.Cancelled)
 			r.want(r.stopped.Load(), int32(1))

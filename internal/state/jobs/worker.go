@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 )
 
@@ -47,8 +48,8 @@ func (s *Service) restQueue(name string) time.Duration {
 	return length
 }
 
-// launch runs a claimed job. cancels is the count from before the claim.
-func (s *Service) launch(runner Runner, claim store.Claim, cancels int) {
+// launch runs a claimed job, and then releases room. cancels is the count from before the claim.
+func (s *Service) launch(runner Runner, claim store.Claim, room *memory.Account, cancels int) {
 	ctx, stop := context.WithDeadline(s.life, claim.Job.Deadline)
 	s.mu.Lock()
 	s.running[claim.Lease] = stop
@@ -66,8 +67,9 @@ func (s *Service) launch(runner Runner, claim store.Claim, cancels int) {
 	})
 	s.goroutines.Go(func() {
 		if !mayBeCancelled || s.renew(held, claim.Lease) {
-			s.settle(claim.Lease, s.try(ctx, runner, claim))
+			s.settle(claim.Lease, s.try(ctx, runner, claim, room))
 		}
+		room.Release()
 		release()
 		s.mu.Lock()
 		delete(s.running, claim.Lease)
@@ -85,14 +87,13 @@ func (s *Service) renew(ctx context.Context, lease store.Lease) bool {
 }
 
 // try runs the job once, if it should run, and says what becomes of it.
-func (s *Service) try(ctx context.Context, runner Runner, claim store.Claim) store.Outcome {
+func (s *Service) try(ctx context.Context, runner Runner, claim store.Claim, room *memory.Account) store.Outcome {
 	job := claim.Job
 	sub, err := decodeSubmission(job.Queue, claim.Payload)
 	switch {
-	case err != nil:
-		s.log.Error("a stored job cannot be read", zap.String("job", job.ID))
-		return store.Outcome{Status: store.Failed, StatusCode: http.StatusInternalServerError,
-			Response: errorBody("job_damaged", "The stored job cannot be read.")}
+	case claim.Damaged || err != nil:
+		s.log.Error("a stored job is damaged", zap.String("job", job.ID))
+		return store.Outcome{Status: store.Failed, Damaged: true, Uncounted: true}
 	case job.Tries > maxTries:
 		return store.Outcome{Status: store.Failed, Uncounted: true, StatusCode: http.StatusInternalServerError,
 			Response: errorBody("job_interrupted", "The job's last try was cut short, and it has none left.")}
@@ -101,7 +102,7 @@ func (s *Service) try(ctx context.Context, runner Runner, claim store.Claim) sto
 	case ctx.Err() != nil:
 		return store.Outcome{Status: store.Queued, Uncounted: true}
 	}
-	sub.ID, sub.Deadline = job.ID, job.Deadline
+	sub.ID, sub.Deadline, sub.Memory = job.ID, job.Deadline, room
 	result := s.run(ctx, runner, sub)
 
 	outcome := store.Outcome{StatusCode: result.Status, Response: result.Body}

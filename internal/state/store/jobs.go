@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -16,16 +17,22 @@ type Jobs interface {
 	// fields down to Keep. If a kept job has the same ID, or the same non-empty
 	// Key, Submit changes nothing and returns that job, however full the store.
 	// Otherwise it returns ErrFull if the job would take the store past a limit.
+	// A job whose Submit fails never runs, and is withdrawn if it was written,
+	// unless a repeat with the same Key and Fingerprint has been given it.
 	Submit(ctx context.Context, job Job, payload []byte, limits Limits) (Job, error)
 	// Find returns the job with this Key, or ErrNotFound.
 	Find(ctx context.Context, key string) (Job, error)
-	// Get returns a job and its latest response, if any, or ErrNotFound.
-	Get(ctx context.Context, id string) (job Job, response []byte, err error)
+	// Get returns a job, or ErrNotFound.
+	Get(ctx context.Context, id string) (Job, error)
+	// Response returns a job's latest response, if any, or ErrNotFound, or ErrDamaged.
+	Response(ctx context.Context, id string) ([]byte, error)
+	// Delete forgets an ended job ahead of its time. It leaves any other id alone.
+	Delete(ctx context.Context, id string) error
 	// Cancel ends a queued or running job, and reports whether this call ended
 	// it. An unknown id is ErrNotFound.
 	Cancel(ctx context.Context, id string, now time.Time) (ended bool, err error)
 
-	// Survey writes nothing, and costs no more for longer queues.
+	// Survey costs no more for longer queues.
 	Survey(ctx context.Context) (Survey, error)
 	// Claim takes the next ready job of a queue, marks it Running, counts a
 	// try, and leases it from now for term. With no job ready it returns
@@ -61,6 +68,11 @@ const (
 // Ended reports whether the status is final.
 func (s Status) Ended() bool { return s != Queued && s != Running }
 
+// Known reports whether the status is one of the above.
+func (s Status) Known() bool {
+	return slices.Contains([]Status{Queued, Running, Completed, Failed, Expired, Cancelled}, s)
+}
+
 // Job is a job without its payload and response.
 type Job struct {
 	ID    string
@@ -75,9 +87,12 @@ type Job struct {
 
 	Status Status
 	Tries  int
-	// StatusCode is that of the latest response, or 0 if there is none.
-	StatusCode int
-	Ended      time.Time
+	// StatusCode and ResponseSize are those of the latest response, or 0 if there is none.
+	StatusCode, ResponseSize int
+	Ended                    time.Time
+	// Damaged says that the job has failed because the store cannot trust what it
+	// held. Only ID and Status are then sure: Owner and Key are what could be read.
+	Damaged bool
 }
 
 // Limits bound what Submit accepts, and nothing else. Zero means no limit.
@@ -113,6 +128,8 @@ type Queue struct {
 	Queued, Running int
 	// Next is when the job that Claim would give was created; zero if none is ready.
 	Next time.Time
+	// NextSize is the length of that job's payload.
+	NextSize int
 	// Oldest is when the oldest queued job, ready or not, was created; zero if none.
 	Oldest time.Time
 }
@@ -121,6 +138,8 @@ type Queue struct {
 type Claim struct {
 	Job     Job
 	Payload []byte
+	// Damaged says that the payload is not what was submitted. It is then nil.
+	Damaged bool
 	Lease   Lease
 }
 
@@ -142,4 +161,6 @@ type Outcome struct {
 	NotBefore time.Time
 	// Uncounted takes back the try that Claim counted.
 	Uncounted bool
+	// Damaged, with the status Failed, sets the job's Damaged.
+	Damaged bool
 }

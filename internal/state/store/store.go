@@ -1,9 +1,11 @@
 // Package store says what the proxy keeps beyond the life of a process: jobs,
 // pins and drains. Package storetest checks an implementation against it.
 //
-// A store reads no clock, since every call that needs the time is given it,
-// and keeps times to the millisecond. It does not look inside queue names,
-// payloads or responses.
+// A store is given the time by every call that needs it, and keeps times to the
+// millisecond. It does not look inside queue names, payloads or responses.
+//
+// Damage to a record costs only that record's job or pin. Any call that meets
+// it repairs the store, logs that, and goes on.
 package store
 
 import (
@@ -12,18 +14,19 @@ import (
 	"time"
 )
 
-// FormatVersion is recorded in a store when it is first written. It covers
-// the store's layout and the bytes that package jobs puts in it.
-const FormatVersion = 1
+// A store records its format as a digit, which covers its layout and the bytes
+// that package jobs puts in it. Formats are numbered 1, 2, 4, 7 and 8: these
+// digits differ by two bits or more, so a flipped bit is not taken for a later one.
 
-// Any error but the first three means that the store is unavailable, and that
+// Any error but the first four means that the store is unavailable, and that
 // a write may or may not have been made.
 var (
 	ErrNotFound = errors.New("no such job")
 	ErrFull     = errors.New("the job store is full")
 	// ErrLeaseLost means that the job has ended, or is no longer this worker's.
 	ErrLeaseLost = errors.New("the job's lease is lost")
-	// ErrNewerFormat is wrapped by every call on a store of a later FormatVersion.
+	ErrDamaged   = errors.New("the job is damaged")
+	// ErrNewerFormat is wrapped by every call on a store of a later format.
 	ErrNewerFormat = errors.New("the store was written by a newer release")
 )
 
@@ -50,7 +53,7 @@ type Pins interface {
 	// PutPins stores the pins in order. One whose key has an unexpired pin of
 	// another owner is skipped; the same owner's is replaced.
 	PutPins(ctx context.Context, pins []Pin, now time.Time) error
-	// Pins returns the pins that exist and expire after now, in the keys' order.
+	// Pins returns the pins that exist, are not damaged, and expire after now, in the keys' order.
 	Pins(ctx context.Context, keys []string, now time.Time) ([]Pin, error)
 }
 

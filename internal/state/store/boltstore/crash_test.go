@@ -54,7 +54,7 @@ func TestAcceptedJobsSurviveSIGKILL(t *testing.T) {
 	}
 	s := opened(t, path)
 	for _, id := range accepted {
-		if job, _, err := s.Get(t.Context(), id); err != nil || job.Status != store.Queued {
+		if job, err := s.Get(t.Context(), id); err != nil || job.Status != store.Queued {
 			t.Errorf("job %s is %q: %v", id, job.Status, err)
 		}
 	}
@@ -78,7 +78,7 @@ func TestAFullDiskRefusesAndHeals(t *testing.T) {
 		if err := submit(t, s, id, 8<<20); err == nil || isAnswer(err) {
 			t.Fatalf("with %d bytes of space: %v", bytes, err)
 		}
-		if _, _, err := s.Get(t.Context(), id); !isAnswer(err) {
+		if _, err := s.Get(t.Context(), id); !isAnswer(err) {
 			t.Fatalf("reading the refused job: %v", err)
 		}
 		space(1 << 30)

@@ -1,7 +1,7 @@
 package boltstore
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"maps"
@@ -13,58 +13,63 @@ import (
 // sweepLimit bounds one Sweep, so that other writes do not wait long.
 const sweepLimit = 500
 
-// Submit implements [store.Jobs].
-func (s *Store) Submit(ctx context.Context, job store.Job, payload []byte, limits store.Limits) (store.Job, error) {
-	return update(ctx, s, true, func(t *txn) (store.Job, error) {
-		if first, err := t.record([]byte(job.ID)); err == nil {
-			return first.job(), nil
-		}
-		if first, err := t.record(t.get(keyBucket, hash(job.Key))); err == nil {
-			return first.job(), nil
-		}
-		u := t.usage()
-		if limits.MaxCount > 0 && u.Unfinished >= limits.MaxCount ||
-			limits.MaxBytes > 0 && u.Bytes+store.Size(job.Queue, len(payload), 0) > limits.MaxBytes {
-			return store.Job{}, store.ErrFull
-		}
-		r := record{
-			ID: job.ID, Serial: u.Serial + 1, Queue: job.Queue, Owner: job.Owner, Key: job.Key, Fingerprint: job.Fingerprint,
-			Created: job.Created.UnixMilli(), Deadline: job.Deadline.UnixMilli(), Keep: job.Keep.Milliseconds(),
-			Status: store.Queued, Payload: len(payload),
-		}
-		t.put(payloadBucket, number(r.Serial), payload)
-		if r.Key != "" {
-			t.put(keyBucket, hash(r.Key), []byte(r.ID))
-		}
-		t.enter(r)
-		return r.job(), nil
-	})
+func viewJobs[T any](ctx context.Context, s *Store, read func(*txn) (T, error)) (T, error) {
+	s.checkOnce(ctx)
+	return view(ctx, s, read)
+}
+
+func updateJobs[T any](ctx context.Context, s *Store, create bool, change func(*txn) (T, error)) (T, error) {
+	s.checkOnce(ctx)
+	return update(ctx, s, create, change)
 }
 
 // Find implements [store.Jobs].
 func (s *Store) Find(ctx context.Context, key string) (store.Job, error) {
-	return view(ctx, s, func(t *txn) (store.Job, error) {
-		r, err := t.record(t.get(keyBucket, hash(key)))
+	return viewJobs(ctx, s, func(t *txn) (store.Job, error) {
+		r, err := t.recordByKey(key)
+		if s.hidden(r.ID) {
+			return store.Job{}, store.ErrNotFound
+		}
 		return r.job(), err
 	})
 }
 
 // Get implements [store.Jobs].
-func (s *Store) Get(ctx context.Context, id string) (store.Job, []byte, error) {
-	type found struct {
-		job      store.Job
-		response []byte
-	}
-	f, err := view(ctx, s, func(t *txn) (found, error) {
+func (s *Store) Get(ctx context.Context, id string) (store.Job, error) {
+	return viewJobs(ctx, s, func(t *txn) (store.Job, error) {
 		r, err := t.record([]byte(id))
-		return found{r.job(), bytes.Clone(t.get(responseBucket, number(r.Serial)))}, err
+		return r.job(), err
 	})
-	return f.job, f.response, err
+}
+
+// Response implements [store.Jobs].
+func (s *Store) Response(ctx context.Context, id string) ([]byte, error) {
+	return viewJobs(ctx, s, func(t *txn) ([]byte, error) {
+		r, err := t.record([]byte(id))
+		switch {
+		case err != nil:
+			return nil, err
+		case r.Damaged:
+			return nil, store.ErrDamaged
+		}
+		return t.readBlob(r.response())
+	})
+}
+
+// Delete implements [store.Jobs].
+func (s *Store) Delete(ctx context.Context, id string) error {
+	_, err := updateJobs(ctx, s, false, func(t *txn) (struct{}, error) {
+		if r, err := t.record([]byte(id)); err == nil && r.Status.Ended() {
+			t.forget(r)
+		}
+		return struct{}{}, nil
+	})
+	return err
 }
 
 // Cancel implements [store.Jobs].
 func (s *Store) Cancel(ctx context.Context, id string, now time.Time) (bool, error) {
-	return update(ctx, s, false, func(t *txn) (bool, error) {
+	return updateJobs(ctx, s, false, func(t *txn) (bool, error) {
 		r, err := t.record([]byte(id))
 		if err != nil || r.Status.Ended() {
 			return false, err
@@ -76,21 +81,24 @@ func (s *Store) Cancel(ctx context.Context, id string, now time.Time) (bool, err
 
 // Survey implements [store.Jobs].
 func (s *Store) Survey(ctx context.Context) (store.Survey, error) {
-	return view(ctx, s, func(t *txn) (store.Survey, error) {
+	return viewJobs(ctx, s, func(t *txn) (store.Survey, error) {
 		survey := store.Survey{Bytes: t.usage().Bytes}
 		for queueHash, value := range t.scan(queueBucket, nil) {
-			var q queueRecord
-			t.decode(value, &q)
-			_, ready := t.head(readyBucket, queueHash)
-			_, waiting := t.head(waitingBucket, queueHash)
+			q := counter[queueRecord](t, value)
+			// Where there is none, Created is 0.
+			ready, _ := t.head(readyBucket, queueHash)
+			waiting, _ := t.head(waitingBucket, queueHash)
+			oldest := earlier(ready.Created, waiting.Created)
+			if (q.Queued > 0) != (oldest != 0) {
+				return store.Survey{}, t.inconsistent()
+			}
 			survey.Queues = append(survey.Queues, store.Queue{
-				Name: q.Name, Queued: q.Queued, Running: q.Running, Next: timeOf(ready), Oldest: timeOf(earlier(ready, waiting)),
+				Name: q.Name, Queued: q.Queued, Running: q.Running, Next: timeOf(ready.Created), NextSize: ready.Payload, Oldest: timeOf(oldest),
 			})
 		}
 		var due int64
-		for key := range t.scan(timerBucket, nil) {
-			due = numberAt(key)
-			break
+		if first, err := t.head(timerBucket, nil); err == nil {
+			due = first.timer()
 		}
 		for _, r := range t.running() {
 			end, ours := s.leaseEnd(r)
@@ -106,27 +114,23 @@ func (s *Store) Survey(ctx context.Context) (store.Survey, error) {
 
 // Claim implements [store.Jobs]. A job that returns to its queue takes its old place.
 func (s *Store) Claim(ctx context.Context, queue string, now time.Time, term time.Duration) (store.Claim, error) {
-	return update(ctx, s, false, func(t *txn) (store.Claim, error) {
-		id, _ := t.head(readyBucket, hash(queue))
-		r, err := t.record(id)
-		if err != nil {
-			return store.Claim{}, err
+	return updateJobs(ctx, s, false, func(t *txn) (store.Claim, error) {
+		r, err := t.head(readyBucket, hash(queue))
+		if err != nil || s.hidden(r.ID) {
+			return store.Claim{}, cmp.Or(err, store.ErrNotFound)
 		}
-		t.withdraw(r)
+		t.leave(r)
 		r.Status, r.Token, r.LeaseEnd = store.Running, s.life+rand.Text(), now.Add(term).UnixMilli()
 		r.Tries++
 		t.enter(r)
-		return store.Claim{
-			Job:     r.job(),
-			Payload: bytes.Clone(t.get(payloadBucket, number(r.Serial))),
-			Lease:   store.Lease{ID: r.ID, Queue: r.Queue, Token: r.Token},
-		}, nil
+		payload, err := t.readBlob(r.payload())
+		return store.Claim{Job: r.job(), Payload: payload, Damaged: err != nil, Lease: store.Lease{ID: r.ID, Queue: r.Queue, Token: r.Token}}, nil
 	})
 }
 
 // Renew implements [store.Jobs]. It writes nothing to the disk.
 func (s *Store) Renew(ctx context.Context, lease store.Lease, now time.Time, term time.Duration) error {
-	if _, err := view(ctx, s, func(t *txn) (record, error) { return t.leased(lease) }); err != nil {
+	if _, err := viewJobs(ctx, s, func(t *txn) (record, error) { return t.leased(lease) }); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -138,7 +142,7 @@ func (s *Store) Renew(ctx context.Context, lease store.Lease, now time.Time, ter
 
 // Settle implements [store.Jobs].
 func (s *Store) Settle(ctx context.Context, lease store.Lease, outcome store.Outcome, now time.Time) error {
-	_, err := update(ctx, s, false, func(t *txn) (record, error) {
+	_, err := updateJobs(ctx, s, false, func(t *txn) (record, error) {
 		r, err := t.leased(lease)
 		if err == nil {
 			t.settle(r, outcome, now.UnixMilli())
@@ -151,13 +155,13 @@ func (s *Store) Settle(ctx context.Context, lease store.Lease, outcome store.Out
 // Sweep implements [store.Jobs].
 func (s *Store) Sweep(ctx context.Context, at time.Time) (int, error) {
 	now := at.UnixMilli()
-	return update(ctx, s, false, func(t *txn) (expired int, _ error) {
+	return updateJobs(ctx, s, false, func(t *txn) (expired int, _ error) {
 		t.requeueLapsed(now)
-		for _, id := range t.due(timerBucket, now, sweepLimit) {
-			r, err := t.record(id)
+		for _, timer := range t.due(timerBucket, now, sweepLimit) {
+			r, err := t.recordAt(timer)
 			switch {
 			case err != nil:
-				t.err = errDamaged
+				return 0, err
 			case r.Status.Ended():
 				t.forget(r)
 			case r.Deadline <= now:

@@ -8,16 +8,19 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 )
 
-// This file is format version 1. Times are Unix milliseconds, numbers in keys
-// are 8 bytes big-endian, and a hash is SHA-256.
+// This file is the format. Times are Unix milliseconds, numbers in keys are
+// 8 bytes big-endian, and a hash is SHA-256.
+
+// A file has the first format until a blob is written to it in chunks.
+const firstFormat, chunkedFormat = '1', '2'
 
 type bucket string
 
 const (
 	metaBucket     bucket = "meta"       // versionKey → decimal; usageKey → usage
 	jobBucket      bucket = "jobs"       // id → record
-	payloadBucket  bucket = "payloads"   // serial → bytes
-	responseBucket bucket = "responses"  // serial → bytes
+	payloadBucket  bucket = "payloads"   // serial → bytes; or id, index → chunk
+	responseBucket bucket = "responses"  // the same
 	keyBucket      bucket = "keys"       // hash of idempotency key → id
 	queueBucket    bucket = "queues"     // hash of queue → queueRecord
 	readyBucket    bucket = "ready"      // hash of queue, serial → created, id
@@ -36,6 +39,9 @@ var buckets = []bucket{
 	metaBucket, jobBucket, payloadBucket, responseBucket, keyBucket, queueBucket, readyBucket,
 	waitingBucket, runningBucket, timerBucket, pinBucket, pinTimerBucket, drainBucket,
 }
+
+// indexes are the buckets that hold records' entries.
+var indexes = []bucket{keyBucket, readyBucket, waitingBucket, runningBucket, timerBucket}
 
 type usage struct {
 	Serial     int64 `json:"serial"` // the last one given
@@ -62,6 +68,10 @@ type record struct {
 	LeaseEnd    int64        `json:"lease_end,omitempty"`
 	Payload     int          `json:"payload_bytes,omitempty"`
 	Response    int          `json:"response_bytes,omitempty"`
+
+	PayloadSum  store.Checksum `json:"payload_crc,omitempty"`
+	ResponseSum store.Checksum `json:"response_crc,omitempty"`
+	Damaged     bool           `json:"damaged,omitempty"`
 }
 
 type queueRecord struct {
@@ -80,7 +90,7 @@ func (r record) job() store.Job {
 	return store.Job{
 		ID: r.ID, Queue: r.Queue, Owner: r.Owner, Key: r.Key, Fingerprint: r.Fingerprint,
 		Created: timeOf(r.Created), Deadline: timeOf(r.Deadline), Keep: time.Duration(r.Keep) * time.Millisecond,
-		Status: r.Status, Tries: r.Tries, StatusCode: r.StatusCode, Ended: timeOf(r.Ended),
+		Status: r.Status, Tries: r.Tries, StatusCode: r.StatusCode, ResponseSize: r.Response, Ended: timeOf(r.Ended), Damaged: r.Damaged,
 	}
 }
 
@@ -93,7 +103,7 @@ type entry struct {
 // entries lists every place in the indexes that follows from the job's status.
 func (r record) entries() []entry {
 	id, serial := []byte(r.ID), number(r.Serial)
-	timer := func(at int64) entry { return entry{timerBucket, append(number(at), serial...), id} }
+	timer := entry{timerBucket, append(number(r.timer()), serial...), id}
 	place := func(in bucket) entry {
 		return entry{in, append(hash(r.Queue), serial...), append(number(r.Created), id...)}
 	}
@@ -101,12 +111,28 @@ func (r record) entries() []entry {
 	case r.Status == store.Running:
 		return []entry{{runningBucket, serial, id}}
 	case r.Status.Ended():
-		return []entry{timer(r.Ended + r.Keep)}
+		return []entry{timer}
 	case r.NotBefore != 0:
-		return []entry{place(waitingBucket), timer(min(r.NotBefore, r.Deadline))}
+		return []entry{place(waitingBucket), timer}
 	default:
-		return []entry{place(readyBucket), timer(r.Deadline)}
+		return []entry{place(readyBucket), timer}
 	}
+}
+
+// timer is when Sweep must look at a job that is not running.
+func (r record) timer() int64 {
+	if r.Status.Ended() {
+		return r.Ended + r.Keep
+	}
+	return earlier(r.NotBefore, r.Deadline)
+}
+
+// allEntries adds the entry that lasts as long as the job.
+func (r record) allEntries() []entry {
+	if r.Key == "" {
+		return r.entries()
+	}
+	return append(r.entries(), entry{keyBucket, hash(r.Key), []byte(r.ID)})
 }
 
 const numberSize = 8

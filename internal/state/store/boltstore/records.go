@@ -1,37 +1,70 @@
 package boltstore
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 )
 
-func (t *txn) record(id []byte) (r record, err error) {
-	if !t.load(jobBucket, id, &r) {
+func decodeRecord(value []byte) (record, bool) {
+	r, ok := decode[record](value)
+	return r, ok && r.Status.Known()
+}
+
+func (t *txn) record(id []byte) (record, error) {
+	value := t.get(jobBucket, id)
+	if value == nil {
 		return record{}, store.ErrNotFound
+	}
+	r, ok := decodeRecord(value)
+	if !ok || r.ID != string(id) {
+		return record{}, t.inconsistent()
 	}
 	return r, nil
 }
 
-func (t *txn) usage() (u usage) {
-	t.load(metaBucket, []byte(usageKey), &u)
-	return u
+func (t *txn) recordByKey(key string) (record, error) {
+	id := t.get(keyBucket, hash(key))
+	if id == nil {
+		return record{}, store.ErrNotFound
+	}
+	return t.recordAt(entry{keyBucket, hash(key), id})
 }
+
+// recordAt returns the job that an entry stands for, provided that its record agrees.
+func (t *txn) recordAt(e entry) (record, error) {
+	id := e.value
+	if e.in == readyBucket || e.in == waitingBucket {
+		id = id[min(numberSize, len(id)):]
+	}
+	r, err := t.record(id)
+	if err != nil || !slices.ContainsFunc(r.allEntries(), func(own entry) bool { return own.fingerprint() == e.fingerprint() }) {
+		return record{}, t.inconsistent()
+	}
+	return r, nil
+}
+
+func (t *txn) usage() usage { return counter[usage](t, t.get(metaBucket, []byte(usageKey))) }
 
 // enter saves a record, indexes it and counts it.
 func (t *txn) enter(r record) {
-	t.save(jobBucket, []byte(r.ID), r)
+	t.put(jobBucket, []byte(r.ID), encode(r))
 	for _, e := range r.entries() {
 		t.put(e.in, e.key, e.value)
 	}
 	t.count(r, +1)
 }
 
-// withdraw takes a record out of the indexes and counts. Every change to a job
-// is a withdraw and an enter, so these cannot drift from the records.
-func (t *txn) withdraw(r record) {
+// leave takes a record out of the indexes and counts. Every change to a job
+// is a leave and an enter, so these cannot drift from the records.
+func (t *txn) leave(r record) {
 	for _, e := range r.entries() {
+		if !bytes.Equal(t.get(e.in, e.key), e.value) {
+			_ = t.inconsistent()
+		}
 		t.delete(e.in, e.key)
 	}
 	t.count(r, -1)
@@ -39,67 +72,85 @@ func (t *txn) withdraw(r record) {
 
 func (t *txn) count(r record, n int) {
 	u := t.usage()
+	u.count(r, n)
+	t.put(metaBucket, []byte(usageKey), encode(u))
+	if r.Status.Ended() {
+		return
+	}
+	key := hash(r.Queue)
+	switch queue := counter[queueRecord](t, t.get(queueBucket, key)).counting(r, n); {
+	case queue.Queued < 0 || queue.Running < 0:
+		_ = t.inconsistent()
+	case queue.Queued+queue.Running == 0:
+		t.delete(queueBucket, key)
+	default:
+		t.put(queueBucket, key, encode(queue))
+	}
+}
+
+func (u *usage) count(r record, n int) {
 	u.Serial = max(u.Serial, r.Serial)
 	u.Bytes += int64(n) * store.Size(r.Queue, r.Payload, r.Response)
 	if !r.Status.Ended() {
 		u.Unfinished += n
-		key, queue := hash(r.Queue), queueRecord{Name: r.Queue}
-		t.load(queueBucket, key, &queue)
-		if r.Status == store.Running {
-			queue.Running += n
-		} else {
-			queue.Queued += n
-		}
-		if queue.Queued+queue.Running == 0 {
-			t.delete(queueBucket, key)
-		} else {
-			t.save(queueBucket, key, queue)
-		}
 	}
-	t.save(metaBucket, []byte(usageKey), u)
+}
+
+func (q queueRecord) counting(r record, n int) queueRecord {
+	q.Name = r.Queue
+	if r.Status == store.Running {
+		q.Running += n
+	} else {
+		q.Queued += n
+	}
+	return q
 }
 
 // settle requeues or ends an unfinished job.
 func (t *txn) settle(r record, outcome store.Outcome, now int64) {
-	t.withdraw(r)
-	r.Status, r.Token, r.LeaseEnd, r.NotBefore = outcome.Status, "", 0, 0
+	t.leave(r)
+	if outcome.Status.Ended() {
+		t.deleteBlob(r.payload())
+	}
+	r.Status, r.Damaged, r.Token, r.LeaseEnd, r.NotBefore = outcome.Status, outcome.Damaged, "", 0, 0
 	if outcome.Uncounted {
 		r.Tries--
 	}
 	if outcome.StatusCode != 0 {
-		r.StatusCode, r.Response = outcome.StatusCode, len(outcome.Response)
-		t.put(responseBucket, number(r.Serial), outcome.Response)
+		t.deleteBlob(r.response())
+		r.StatusCode, r.Response, r.ResponseSum = outcome.StatusCode, len(outcome.Response), store.Sum(outcome.Response)
+		t.putBlob(r.response(), outcome.Response)
 	}
 	if r.Status.Ended() {
-		r.Ended, r.Payload = now, 0
-		t.delete(payloadBucket, number(r.Serial))
+		r.Ended, r.Payload, r.PayloadSum = now, 0, 0
 	} else if at := outcome.NotBefore.UnixMilli(); at > now {
 		r.NotBefore = at
 	}
 	t.enter(r)
 }
 
-// forget deletes all that is left of an ended job.
+// forget deletes all that is left of a job.
 func (t *txn) forget(r record) {
-	t.withdraw(r)
+	t.leave(r)
 	t.delete(jobBucket, []byte(r.ID))
-	t.delete(responseBucket, number(r.Serial))
+	t.deleteBlob(r.payload())
+	t.deleteBlob(r.response())
 	if r.Key != "" {
 		t.delete(keyBucket, hash(r.Key))
 	}
 }
 
-// head returns a queue's first job in one index; created is 0 if it has none.
-func (t *txn) head(in bucket, queueHash []byte) (id []byte, created int64) {
-	for _, value := range t.scan(in, queueHash) {
-		return value[numberSize:], numberAt(value)
+// head returns the first job in one index whose key has a prefix, or ErrNotFound.
+func (t *txn) head(in bucket, prefix []byte) (record, error) {
+	for key, value := range t.scan(in, prefix) {
+		return t.recordAt(entry{in, key, value})
 	}
-	return nil, 0
+	return record{}, store.ErrNotFound
 }
 
 func (t *txn) running() (records []record) {
-	for _, id := range t.scan(runningBucket, nil) {
-		if r, err := t.record(id); err == nil {
+	for key, id := range t.scan(runningBucket, nil) {
+		if r, err := t.recordAt(entry{runningBucket, key, id}); err == nil {
 			records = append(records, r)
 		}
 	}

@@ -68,7 +68,7 @@ func TestTheFileIsPrivateAndMadeOnlyWhenNeeded(t *testing.T) {
 		t.Fatalf("calls that add nothing made the directory: %v", err)
 	}
 	must(t, submit(t, s, "a", 1))
-	if files, _ := os.ReadDir(filepath.Dir(path)); len(files) != 1 {
+	if files, _ := os.ReadDir(filepath.Dir(path)); len(files) != 2 {
 		t.Errorf("the directory holds %v", files)
 	}
 	for name, want := range map[string]os.FileMode{path: 0o600, filepath.Dir(path): 0o700} {
@@ -120,7 +120,7 @@ func TestFilesThatAreNotOursAreRefusedAndLeftAlone(t *testing.T) {
 		want  error
 	}{
 		"newer": {edit(func(tx *bolt.Tx) error {
-			return tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte("2"))
+			return tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte("4"))
 		}), store.ErrNewerFormat},
 		"another program's": {edit(func(tx *bolt.Tx) error { return tx.DeleteBucket([]byte(metaBucket)) }), errDamaged},
 		"text":              {func(path string) error { return os.WriteFile(path, bytes.Repeat([]byte("text"), 9000), 0o600) }, errDamaged},

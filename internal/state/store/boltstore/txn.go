@@ -4,8 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
+	"iter"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -40,27 +39,20 @@ func (t *txn) delete(in bucket, key []byte) {
 	t.err = cmp.Or(t.err, t.tx.Bucket([]byte(in)).Delete(key))
 }
 
-// load decodes the record at key, and reports whether there is one.
-func (t *txn) load(in bucket, key []byte, record any) bool {
-	value := t.get(in, key)
-	return value != nil && t.decode(value, record)
-}
-
-func (t *txn) decode(value []byte, record any) bool {
-	if err := json.Unmarshal(value, record); err != nil {
-		t.err = fmt.Errorf("%w (%w)", errDamaged, err)
+// counter decodes a usage or a queueRecord, which is zero if it has no value.
+func counter[T stored](t *txn, value []byte) (decoded T) {
+	if value == nil {
+		return decoded
 	}
-	return t.err == nil
-}
-
-func (t *txn) save(in bucket, key []byte, record any) {
-	value, err := json.Marshal(record)
-	t.err = cmp.Or(t.err, err)
-	t.put(in, key, value)
+	decoded, ok := decode[T](value)
+	if !ok {
+		_ = t.inconsistent()
+	}
+	return decoded
 }
 
 // scan yields the entries whose keys have a prefix. The bucket must not change meanwhile.
-func (t *txn) scan(in bucket, prefix []byte) func(yield func(key, value []byte) bool) {
+func (t *txn) scan(in bucket, prefix []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		if t.tx == nil {
 			return
@@ -73,19 +65,23 @@ func (t *txn) scan(in bucket, prefix []byte) func(yield func(key, value []byte) 
 	}
 }
 
-// due returns the values of up to limit entries whose keys begin with a time no later than now.
-func (t *txn) due(in bucket, now int64, limit int) (values [][]byte) {
+// due returns up to limit entries whose keys begin with a time no later than now.
+func (t *txn) due(in bucket, now int64, limit int) (entries []entry) {
 	for key, value := range t.scan(in, nil) {
-		if numberAt(key) > now || len(values) == limit {
+		if numberAt(key) > now || len(entries) == limit {
 			break
 		}
-		values = append(values, bytes.Clone(value))
+		entries = append(entries, entry{in, bytes.Clone(key), bytes.Clone(value)})
 	}
-	return values
+	return entries
 }
 
 // view runs read on a snapshot.
 func view[T any](ctx context.Context, s *Store, read func(*txn) (T, error)) (T, error) {
+	return repairing(ctx, s, func() (T, error) { return viewOnce(ctx, s, read) })
+}
+
+func viewOnce[T any](ctx context.Context, s *Store, read func(*txn) (T, error)) (T, error) {
 	var value, none T
 	db, err := s.database(ctx, false)
 	if err != nil {
@@ -121,6 +117,10 @@ type write struct {
 // with other calls, so change must alter nothing if it returns an error. Unless
 // create is set, it must alter nothing in an empty store either.
 func update[T any](ctx context.Context, s *Store, create bool, change func(*txn) (T, error)) (T, error) {
+	return repairing(ctx, s, func() (T, error) { return updateOnce(ctx, s, create, change) })
+}
+
+func updateOnce[T any](ctx context.Context, s *Store, create bool, change func(*txn) (T, error)) (T, error) {
 	var value, none T
 	db, err := s.database(ctx, create)
 	if err != nil {
@@ -131,21 +131,27 @@ func update[T any](ctx context.Context, s *Store, create bool, change func(*txn)
 	}
 	var refusal error
 	w := write{done: make(chan error, 1), apply: func(t *txn) {
-		if refusal = ctx.Err(); refusal == nil {
+		refusal = ctx.Err()
+		if refusal == nil {
 			value, refusal = change(t)
 		}
 	}}
 	s.mu.Lock()
-	s.writes = append(s.writes, w)
-	if !s.committing {
-		s.committing = true
-		go s.commitAll(db)
-	}
+	s.enqueue(w)
 	s.mu.Unlock()
 	if err := await(ctx, w.done); err != nil {
 		return none, s.named(err)
 	}
 	return value, s.named(refusal)
+}
+
+// enqueue needs s.mu.
+func (s *Store) enqueue(w write) {
+	s.writes = append(s.writes, w)
+	if !s.committing {
+		s.committing = true
+		go s.commitAll()
+	}
 }
 
 func await(ctx context.Context, done <-chan error) error {
@@ -159,7 +165,7 @@ func await(ctx context.Context, done <-chan error) error {
 
 // commitAll commits at once what is waiting, and then together whatever came
 // meanwhile. bbolt's own Batch would delay a lone write.
-func (s *Store) commitAll(db *bolt.DB) {
+func (s *Store) commitAll() {
 	for {
 		s.mu.Lock()
 		n := min(len(s.writes), maxGroup)
@@ -172,11 +178,7 @@ func (s *Store) commitAll(db *bolt.DB) {
 		}
 		s.mu.Unlock()
 
-		err := s.transact(db, func(t *txn) {
-			for _, w := range group {
-				w.apply(t)
-			}
-		})
+		err := s.commit(group)
 		for _, w := range group {
 			w.done <- err
 		}
@@ -184,8 +186,25 @@ func (s *Store) commitAll(db *bolt.DB) {
 	}
 }
 
+func (s *Store) commit(group []write) error {
+	var withdrawn func()
+	err := s.transact(s.db.Load(), func(t *txn) {
+		withdrawn = t.withdrawAbandoned()
+		for _, w := range group {
+			w.apply(t)
+		}
+	})
+	if err == nil {
+		withdrawn()
+	}
+	return err
+}
+
 // transact writes to the disk only if apply changed something.
 func (s *Store) transact(db *bolt.DB, apply func(*txn)) error {
+	if db == nil {
+		return errClosed
+	}
 	return guarded(func() error {
 		tx, err := db.Begin(true)
 		if err != nil {

@@ -20,9 +20,18 @@ local function server_time()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- A value is followed by its digest, unless an instance that knows none has written it.
+local function write(field, value)
+  local packed = cmsgpack.pack(value)
+  call('HSET', seats, field, packed .. cmsgpack.pack(redis.sha1hex(packed)))
+end
+
 local function read(field)
   local packed = call('HGET', seats, field)
-  return packed and cmsgpack.unpack(packed)
+  if not packed then return nil end
+  local value, sum = cmsgpack.unpack(packed)
+  if sum and sum ~= redis.sha1hex(string.sub(packed, 1, -#cmsgpack.pack(sum) - 1)) then error('a seat is damaged') end
+  return value
 end
 
 local function sums_of(name)
@@ -41,7 +50,7 @@ end
 
 local function save_sums(name, sums)
   if sums.seats > 0 then
-    call('HSET', seats, 'sum:' .. name, cmsgpack.pack(sums))
+    write('sum:' .. name, sums)
   else
     call('HDEL', seats, 'sum:' .. name)
   end
@@ -93,7 +102,7 @@ local function trade_cooldowns(list, instance, own, seen, now)
   return seen
 end
 
-local function exchange(report, lease, now)
+local function try_exchange(report, lease, now)
   for _, dead in ipairs(call('ZRANGE', instances, '-inf', now, 'BYSCORE')) do leave(dead) end
 
   local instance = report.instance
@@ -104,11 +113,19 @@ local function exchange(report, lease, now)
   call('ZADD', instances, now + lease, instance)
   local list = {record and 0 or 1, call('ZCARD', instances)}
   local taken = take_seats(list, instance, report.needs or {}, record and record.seats or {}, now)
-  call('HSET', seats, 'of:' .. instance, cmsgpack.pack({sequence = report.sequence, seats = taken}))
+  write('of:' .. instance, {sequence = report.sequence, seats = taken})
   call('PEXPIRE', instances, linger)
   call('PEXPIRE', seats, linger)
 
   local seen = trade_cooldowns(list, instance, report.cooldowns or {}, record and report.seen or '0-0', now)
   table.insert(list, 1, seen)
   return list
+end
+
+-- exchange starts the fleet afresh if its state cannot be read, as when the server has lost it.
+local function exchange(report, lease, now)
+  local ok, list = pcall(try_exchange, report, lease, now)
+  if ok then return list end
+  call('DEL', instances, seats, cooldowns)
+  return try_exchange(report, lease, now)
 end

@@ -58,7 +58,7 @@ func TestJobsSurviveACrashInTheirOrder(t *testing.T) {
 			t.Errorf("claimed %+v; want %s", got, want)
 		}
 	}
-	if _, response, err := s.Get(t.Context(), "done"); err != nil || string(response) != "answer" {
+	if response, err := s.Response(t.Context(), "done"); err != nil || string(response) != "answer" {
 		t.Errorf("the finished job has %q, %v", response, err)
 	}
 	if answer, err := s.Exchange(t.Context(), report); err != nil || !answer.Joined {
@@ -107,7 +107,7 @@ func TestServerOutOfMemoryRefusesNewJobsAndFinishesOldOnes(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	must(t, s.Settle(t.Context(), claim(t, s).Lease, completed, epoch))
-	if job, _, err := s.Get(t.Context(), "old"); err != nil || job.Status != store.Completed {
+	if job, err := s.Get(t.Context(), "old"); err != nil || job.Status != store.Completed {
 		t.Errorf("got %+v, %v", job, err)
 	}
 	_, err := s.Sweep(t.Context(), epoch.Add(time.Hour))
@@ -121,11 +121,11 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	server := testenv.StartRedis(t)
 	s, client := open(t, server), inspect(t, server)
 	submit(t, s, "job")
-	if version, err := client.Get(t.Context(), s.prefix+"format").Int(); err != nil || version != store.FormatVersion {
+	if version, err := client.Get(t.Context(), s.prefix+"format").Int(); err != nil || version != format {
 		t.Fatalf("the recorded format is %d, %v", version, err)
 	}
 	must(t, client.Incr(t.Context(), s.prefix+"format").Err())
-	_, _, read := s.Get(t.Context(), "job")
+	_, read := s.Get(t.Context(), "job")
 	_, exchanged := s.Exchange(t.Context(), Report{Instance: "one"})
 	for _, err := range []error{read, exchanged, s.SetDrain(t.Context(), "own", true), s.PutPins(t.Context(), nil, epoch)} {
 		if !errors.Is(err, store.ErrNewerFormat) {

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,6 +83,13 @@ func (l *link) start(command func(*redis.Client) *redis.Cmd) (<-chan *redis.Cmd,
 	return answered, nil
 }
 
+// err says why the server is known to be down, or is nil.
+func (l *link) err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.down
+}
+
 func (l *link) newClient() *redis.Client {
 	options := l.options
 	return redis.NewClient(&options)
@@ -98,12 +106,7 @@ func (l *link) explain(err error) error {
 	if !unanswered(err) {
 		return err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.down != nil {
-		return l.down
-	}
-	return fmt.Errorf("no answer from Redis: %w", err)
+	return cmp.Or(l.err(), fmt.Errorf("no answer from Redis: %w", err))
 }
 
 func (l *link) suspect() {
@@ -159,7 +162,8 @@ func (l *link) record(down error) (over bool) {
 // which wait on it, and leaves no stale connection for when it returns.
 func (l *link) setAndUnlock(down error) {
 	var stale *redis.Client
-	if l.down = down; down != nil {
+	l.down = down
+	if down != nil {
 		stale, l.client = l.client, nil
 	}
 	l.mu.Unlock()

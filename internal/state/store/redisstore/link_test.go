@@ -17,12 +17,6 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/testenv"
 )
 
-func knownDown(s *Store) bool {
-	s.link.mu.Lock()
-	defer s.link.mu.Unlock()
-	return s.link.down != nil
-}
-
 func TestCallOnAFrozenServerEndsWithItsContext(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
@@ -63,7 +57,7 @@ func TestOutageFailsEveryCallAndHeals(t *testing.T) {
 			}
 			calls.Wait()
 			eventually(t, func() error {
-				if !knownDown(s) {
+				if s.link.err() == nil {
 					return errors.New("the server is not known to be down")
 				}
 				return nil

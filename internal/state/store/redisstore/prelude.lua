@@ -11,8 +11,10 @@ local function refuse(word)
 end
 
 local recorded = call('GET', KEYS[1])
-if recorded and (tonumber(recorded) or math.huge) > version then
-  return refuse('NEWERFORMAT')
+if recorded then
+  -- A digit that is one bit away from this format's is a damaged one, and not a later format.
+  local flipped = bit.bxor(string.byte(recorded) or 0, string.byte(version))
+  if #recorded ~= 1 or bit.band(flipped, flipped - 1) ~= 0 then return refuse('NEWERFORMAT') end
 end
 
 local function record_format()
@@ -22,6 +24,10 @@ end
 -- Some servers would write a round number with an exponent.
 local function integer(n)
   return string.format('%d', n)
+end
+
+local function digest(...)
+  return redis.sha1hex(table.concat({...}, '\0'))
 end
 
 local function append(list, ...)

@@ -5,11 +5,15 @@ import (
 	_ "embed"
 	"fmt"
 	"time"
+	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 )
+
+// format is recorded in a store when it is first written.
+const format = 1
 
 //go:embed prelude.lua
 var prelude string
@@ -27,7 +31,7 @@ const (
 // newScript makes a script that returns the value of call, a Lua expression
 // over the functions in source.
 func newScript(first access, source, call string) *redis.Script {
-	return redis.NewScript(fmt.Sprintf("%s\nlocal version = %d\n%s\n%s\nreturn %s", first, store.FormatVersion, prelude, source, call))
+	return redis.NewScript(fmt.Sprintf("%s\nlocal version = %d\n%s\n%s\nreturn %s", first, format, prelude, source, call))
 }
 
 // refusals are the errors that scripts return on purpose, by their first word.
@@ -75,9 +79,10 @@ func (r *reply) text() string            { return next[string](r) }
 func (r *reply) number() int             { return int(next[int64](r)) }
 func (r *reply) duration() time.Duration { return time.Duration(next[int64](r)) * time.Millisecond }
 
+// bytes makes no copy of what may be a large body. go-redis has read it into memory of its own.
 func (r *reply) bytes() []byte {
 	if text := r.text(); text != "" {
-		return []byte(text)
+		return unsafe.Slice(unsafe.StringData(text), len(text))
 	}
 	return nil
 }

@@ -1,8 +1,8 @@
 // Package redisstore keeps jobs, pins and drains in Redis 7 or Valkey, for a
 // fleet of instances, and divides capacity between them.
 //
-// Every operation is one Lua script, and so one round trip and atomic. The
-// .lua files describe their keys.
+// Every operation but Submit is one Lua script, and so one round trip and atomic.
+// The .lua files describe their keys.
 package redisstore
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/redis/go-redis/v9/maintnotifications"
+	"go.uber.org/zap"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
@@ -26,7 +27,11 @@ import (
 
 // Store implements [store.Store].
 type Store struct {
+	// Log hears of damage. It may be set before the store is used.
+	Log *zap.Logger
+
 	link *link
+	owed owed
 	// prefix starts every key, and ends with a colon.
 	prefix string
 }
@@ -43,14 +48,22 @@ func New(settings config.Store) (*Store, error) {
 	// go-redis has one logger for the process, which writes to stderr. What it
 	// would say also comes back as an error.
 	logging.Disable()
-	return &Store{link: newLink(options), prefix: strings.TrimSuffix(settings.RedisPrefix, ":") + ":"}, nil
+	return &Store{
+		Log: zap.NewNop(), link: newLink(options), prefix: strings.TrimSuffix(settings.RedisPrefix, ":") + ":",
+		owed: owed{scripts: make(map[string]*redis.Script)},
+	}, nil
 }
 
 // Shared is always true.
 func (*Store) Shared() bool { return true }
 
-// Close ends the calls in progress, and fails all later ones.
+// Close makes a last try at what is owed, ends the calls in progress, and fails all later ones.
 func (s *Store) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
+	defer cancel()
+	if err := s.sendOwed(ctx); err != nil {
+		s.Log.Warn("jobs that were submitted as Redis went down stay held; an accepted one runs once it is read", zap.Error(err))
+	}
 	s.link.close()
 	return nil
 }

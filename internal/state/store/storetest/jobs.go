@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"bytes"
 	"strings"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 func empty(s *suite) {
 	s.holdsNoJobs()
 	s.noneReady("q")
-	_, _, err := s.store.Get(s.ctx, "a")
+	_, err := s.store.Get(s.ctx, "a")
 	s.is(err, store.ErrNotFound)
 	_, err = s.store.Find(s.ctx, "key")
 	s.is(err, store.ErrNotFound)
@@ -40,7 +41,7 @@ func lifeOfAJob(s *suite) {
 
 	s.now = s.now.Add(time.Second)
 	s.ok(s.settle(claim, store.Completed, 200, response))
-	want.Status, want.StatusCode, want.Ended = store.Completed, 200, s.now
+	want.Status, want.StatusCode, want.ResponseSize, want.Ended = store.Completed, 200, len(response), s.now
 	s.sameJob(s.stands("a", store.Completed, 200, response), want)
 	s.equal("the number of queues", len(s.survey().Queues), 0)
 	s.equal("bytes", s.survey().Bytes, store.Size(queue, 0, len(response)))
@@ -48,7 +49,7 @@ func lifeOfAJob(s *suite) {
 	s.sweepJustBefore(want.Ended.Add(keep))
 	s.stands("a", store.Completed, 200, response)
 	s.sweepTo(want.Ended.Add(keep))
-	_, _, err = s.store.Get(s.ctx, "a")
+	_, err = s.store.Get(s.ctx, "a")
 	s.is(err, store.ErrNotFound)
 	s.holdsNoJobs()
 }
@@ -210,4 +211,30 @@ func restart(s *suite) {
 	s.equal("tries", s.claim("q", "running").Job.Tries, 2)
 	s.is(s.settle(stale, store.Completed, 200, "stale"), store.ErrLeaseLost)
 	s.equal("the payload", string(s.claim("r", "ready").Payload), "ready")
+}
+
+func largeBodies(s *suite) {
+	payload := bytes.Repeat([]byte("0123456"), 100_000)
+	_, err := s.store.Submit(s.ctx, s.job("a", "q"), payload, store.Limits{})
+	s.ok(err)
+	s.equal("the next job's size", s.survey().Queues[0].NextSize, len(payload))
+	for _, response := range []string{strings.Repeat("longer.", 200_000), "short", strings.Repeat("x", 512<<10)} {
+		claim := s.claim("q", "a")
+		s.equal("the payload's wholeness", bytes.Equal(claim.Payload, payload), true)
+		s.ok(s.settle(claim, store.Queued, 500, response))
+		s.reopen()
+		s.stands("a", store.Queued, 500, response)
+	}
+}
+
+func deletion(s *suite) {
+	s.submit("a", "q")
+	s.ok(s.store.Delete(s.ctx, "a"))
+	s.ok(s.store.Settle(s.ctx, s.claim("q", "a").Lease, store.Outcome{Status: store.Failed, Damaged: true}, s.now))
+	_, err := s.store.Response(s.ctx, "a")
+	s.is(err, store.ErrDamaged)
+	for range 2 {
+		s.ok(s.store.Delete(s.ctx, "a"))
+	}
+	s.holdsNoJobs()
 }

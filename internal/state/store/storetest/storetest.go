@@ -28,6 +28,8 @@ func Run(t *testing.T, fresh func(t *testing.T) (open func() store.Store)) {
 	}{
 		{"empty", empty},
 		{"life of a job", lifeOfAJob},
+		{"large bodies", largeBodies},
+		{"deletion", deletion},
 		{"order", order},
 		{"retry", retry},
 		{"fencing", fencing},
@@ -130,8 +132,11 @@ func (s *suite) settle(claim store.Claim, status store.Status, code int, respons
 
 func (s *suite) stands(id string, status store.Status, code int, response string) store.Job {
 	s.Helper()
-	job, body, err := s.store.Get(s.ctx, id)
+	job, err := s.store.Get(s.ctx, id)
 	s.ok(err)
+	body, err := s.store.Response(s.ctx, id)
+	s.ok(err)
+	s.equal("the response's size", job.ResponseSize, len(body))
 	s.equal("the job's status, code and response", []any{job.Status, job.StatusCode, string(body)}, []any{status, code, response})
 	return job
 }
@@ -150,6 +155,7 @@ func (s *suite) onlyQueue(want store.Queue) {
 	s.equal("the number of queues", len(queues), 1)
 	got := queues[0]
 	got.Next, got.Oldest, want.Next, want.Oldest = got.Next.UTC(), got.Oldest.UTC(), want.Next.UTC(), want.Oldest.UTC()
+	got.NextSize = 0 // largeBodies checks it
 	s.equal("the queue", got, want)
 }
 

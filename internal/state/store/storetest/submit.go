@@ -137,6 +137,6 @@ func endedContext(s *suite) {
 	defer cancel()
 	_, err := s.store.Submit(ctx, s.job("b", "q"), []byte("b"), store.Limits{})
 	s.is(err, context.DeadlineExceeded)
-	_, _, err = s.store.Get(ctx, "a")
+	_, err = s.store.Get(ctx, "a")
 	s.is(err, context.DeadlineExceeded)
 }

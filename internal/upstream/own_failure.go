@@ -1,0 +1,23 @@
+package upstream
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
+)
+
+// ErrShuttingDown, as the cause of a call's cancellation, says that the process is about to end.
+var ErrShuttingDown = errors.New("the proxy is shutting down")
+
+// OwnProblem is what a caller is told when the proxy itself could not go on. It is nil for any other error.
+func OwnProblem(err error) *wire.Problem {
+	switch {
+	case errors.Is(err, memory.ErrFull):
+		return wire.NewProblem(http.StatusServiceUnavailable, "memory_full", "The proxy holds as much as its max_memory allows. Try again shortly.")
+	case errors.Is(err, ErrShuttingDown):
+		return wire.NewProblem(http.StatusServiceUnavailable, "shutting_down", "The proxy shut down before the answer was whole. Try again.")
+	}
+	return nil
+}
