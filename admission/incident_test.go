@@ -16,6 +16,9 @@ func (i incident) bounds(s setting) bounds {
 	switch {
 	case i.name == "none":
 		return bounds{0, 1.02}
+	case s.rate < 1 && i.name == "small-fallback":
+		// It has one slot, and the incident ends before that can be learned.
+		return bounds{0.15, 2}
 	case s.rate < 1:
 		return bounds{0.05, 2}
 	case s.rate < 10 && i.name == "small-fallback":
