@@ -31,10 +31,11 @@ const appName = "llm_failover"
 
 // process holds what outlives a reload. Loading a configuration writes no policy into it.
 var process struct {
-	ledger  admission.Ledger
-	memory  memory.Budget
-	history history.History
-	faults  upstream.Faults
+	ledger   admission.Ledger
+	memory   memory.Budget
+	history  history.History
+	faults   upstream.Faults
+	underway pipeline.Underway
 }
 
 // App holds the targets that can answer, the classes of traffic with their objectives, and the tenants.
@@ -85,7 +86,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 	a.ctx, a.latest, a.ready = ctx, make(map[*caddyhttp.Server]*pipeline.Proxy), sync.OnceFunc(a.prepare)
 	a.gateway = &pipeline.Gateway{
 		Config: resolved, Router: router, Clients: make(map[string]*upstream.Client),
-		Memory: &process.memory, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins,
+		Memory: &process.memory, Underway: &process.underway, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins,
 		Log: log, OnRequest: finished, OnDecision: a.decided,
 	}
 	for name, endpoint := range resolved.Endpoints {

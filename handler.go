@@ -44,6 +44,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if err := app.checkExposure(ctx, h); err != nil {
 		return err
 	}
+	interruptAtExit(server)
 	h.app = app
 	h.proxy = &pipeline.Proxy{Gateway: app.gateway, TenantFrom: h.TenantFrom, Pass: make(map[string]*wire.API), Server: server}
 	app.latest[server], app.gateway.Proxies = h.proxy, append(app.gateway.Proxies, h.proxy)

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -54,6 +55,7 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, next caddyhttp.Han
 		return nil
 	}
 	c := p.newCall(w, r, next)
+	defer p.Underway.leave(c)
 	defer c.end()
 	w.Header()[headerRequestID] = []string{c.id}
 	problem, err := c.serve()
@@ -82,6 +84,7 @@ func (c *call) serve() (problem *wire.Problem, err error) {
 	case route.kind == toModels:
 		return c.serveModels(&c.reply, c.caller, route.name), nil
 	case route.kind == toJob:
+		c.boundWrites(c.Config.Classes[config.DefaultClass])
 		return serveJob(&c.input, &c.reply, route.name), nil
 	}
 	if problem := c.take(route); problem != nil {
@@ -95,12 +98,19 @@ func (c *call) serve() (problem *wire.Problem, err error) {
 	if problem := c.bind(c.Pins.Claim); problem != nil {
 		return problem, nil
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), c.terms.rules.Timeout)
+	ctx, cancel := context.WithTimeout(c.Underway.enter(r.Context(), c), c.terms.rules.Timeout)
 	defer cancel()
-	if deadline, _ := ctx.Deadline(); c.Server.WriteTimeout == 0 {
-		c.reply.boundWrites(deadline)
-	}
+	c.boundWrites(c.terms.rules)
 	return newService(&c.contest).answer(ctx)
+}
+
+// boundWrites keeps a client that reads slowly, or has stopped, from holding a slot or memory for ever.
+func (c *call) boundWrites(rules config.ClassRules) {
+	if c.Server.WriteTimeout == 0 {
+		// A writer that takes no deadline cannot be helped.
+		_ = http.NewResponseController(c.reply.client).SetWriteDeadline(time.Now().Add(rules.Timeout + lastWriteTime))
+	}
+	c.reply.client = &watchedClient{ResponseWriter: c.reply.client, patience: rules.StallTimeout}
 }
 
 // take reads the request that a route leads to a target.

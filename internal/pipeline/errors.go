@@ -63,6 +63,8 @@ func (c *contest) conclude(ctx context.Context, last admission.Step) (*wire.Prob
 		c.admitBreak()
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "No target answered within %s.", c.terms.rules.Timeout), nil
+	case errors.Is(context.Cause(ctx), upstream.ErrShuttingDown):
+		return upstream.OwnProblem(upstream.ErrShuttingDown), nil
 	case ctx.Err() != nil:
 		c.reply.begin(statusClientLeft)
 	case c.attempts.mostTelling() == nil:

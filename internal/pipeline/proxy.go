@@ -36,10 +36,11 @@ type Gateway struct {
 	// Proxies lists the handlers.
 	Proxies []*Proxy
 
-	Memory *memory.Budget
-	Modes  Modes
-	Jobs   *jobs.Service
-	Pins   *pins.Book
+	Memory   *memory.Budget
+	Underway *Underway
+	Modes    Modes
+	Jobs     *jobs.Service
+	Pins     *pins.Book
 
 	Log *zap.Logger
 	// OnRequest is given each finished request, and may keep it.

@@ -58,12 +58,6 @@ type reply struct {
 	outcome telemetry.Outcome
 }
 
-// boundWrites makes a timeout reach a client that has stopped reading, whose blocked write would otherwise keep its slot.
-func (r *reply) boundWrites(deadline time.Time) {
-	// A writer that takes no deadline cannot be helped.
-	_ = http.NewResponseController(r.client).SetWriteDeadline(deadline.Add(lastWriteTime))
-}
-
 // sign says how many attempts a response took, and how its request was degraded.
 func (r *reply) sign(header http.Header) {
 	header[headerAttempts] = []string{strconv.Itoa(int(r.sent.Load()))}
