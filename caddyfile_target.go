@@ -32,7 +32,7 @@ func parseTarget(s statement, at place) (config.Target, error) {
 		{usage: "auth bearer|HEADER", private: true, parse: setText(&t.Auth)},
 		{usage: "cap_field FIELD", parse: setText(&t.CapField)},
 		{usage: "cold_start DURATION", parse: setText(&t.ColdStart)},
-		{usage: "resume continue_final_message|prefill|off", parse: setText(&t.Resume)},
+		{usage: "resume auto|continue_final_message|prefill|off", parse: setText(&t.Resume)},
 		{usage: "state_group NAME", parse: setText(&t.StateGroup)},
 		{usage: "tier N", parse: setInt(&t.Tier)},
 		{usage: "weight N", parse: setOptionalInt(&t.Weight)},

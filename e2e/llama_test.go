@@ -91,7 +91,7 @@ func TestLlamaCpp(t *testing.T) {
 		for _, c := range streamedCalls {
 			t.Run(c.name, func(t *testing.T) {
 				first := llama.start(t)
-				proxy := startProxy(t, first.url, second.url, patient)
+				proxy := startProxy(t, first.url, second.url, patient+"\nmidstream error")
 				got, err := c.send(bounded(t), proxy, question{limit: endless, onFirstText: func() { first.kill(t) }})
 				wantCutError(t, err)
 				if got.text == "" || !strings.HasPrefix(sim.Recite(endless), got.text) {

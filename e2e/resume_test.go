@@ -85,7 +85,7 @@ func TestResumeAfterLlamaCppIsKilled(t *testing.T) {
 	for name, send := range map[string]func(context.Context, string, question) (tally, error){"chat": tallyChat, "completions": tallyCompletions} {
 		t.Run(name, func(t *testing.T) {
 			first, second := llama.start(t), llama.start(t)
-			proxy := startProxy(t, first.url, second.url, patient+"\nmidstream resume")
+			proxy := startProxy(t, first.url, second.url, patient)
 			got, err := send(bounded(t), proxy, question{limit: longAnswer, onFirstText: func() { first.kill(t) }})
 			if err != nil || got.text != sim.Recite(longAnswer) || !got.ended {
 				t.Fatalf("got %q (ended: %v) and error %v, want %d words in order", got.text, got.ended, err, longAnswer)
@@ -102,6 +102,23 @@ func TestResumeAfterLlamaCppIsKilled(t *testing.T) {
 			input := direct.usages[0][0]
 			if want := [][3]int64{{input, longAnswer, input + longAnswer}}; !slices.Equal(got.usages, want) {
 				t.Errorf("the usage is %v, want %v", got.usages, want)
+			}
+		})
+	}
+}
+
+// The SDKs' own accumulators read these streams.
+func TestMessagesAndResponsesResumeAfterLlamaCppIsKilled(t *testing.T) {
+	llama := findLlamaCpp(t)
+	for name, send := range map[string]func(context.Context, string, question) (answer, error){"messages": streamMessages, "responses": streamResponses} {
+		t.Run(name, func(t *testing.T) {
+			first, second := llama.start(t), llama.start(t)
+			got, err := send(bounded(t), startProxy(t, first.url, second.url, patient), question{limit: longAnswer, onFirstText: func() { first.kill(t) }})
+			if err != nil || got.text != sim.Recite(longAnswer) || !got.ended {
+				t.Fatalf("got %q (ended: %v) and error %v, want %d words in order", got.text, got.ended, err, longAnswer)
+			}
+			if rest := second.generated(t); rest == 0 || rest >= longAnswer {
+				t.Errorf("the second server wrote %d of %d tokens, so the kill did not fall mid-answer", rest, longAnswer)
 			}
 		})
 	}

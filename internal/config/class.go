@@ -57,7 +57,7 @@ func (k Class) resolve(c checker, name string, hysteresis admission.Hysteresis, 
 			at.failf("transition's factor is %g; use a number from 1 to %d, such as 1.5", t.Factor, maxTransitionFactor)
 		}
 	}
-	midstream := choose(c.at("midstream"), k.Midstream, MidstreamError, MidstreamHold, MidstreamResume)
+	midstream := choose(c.at("midstream"), k.Midstream, MidstreamResume, MidstreamError, MidstreamHold)
 	return class, ClassRules{
 		CrossRegion:  choose(c.at("cross_region"), k.CrossRegion, CrossRegionAllow, CrossRegionOptIn, CrossRegionDeny),
 		StallTimeout: c.at("stall_timeout").positiveDuration(k.StallTimeout, defaultStallTimeout),

@@ -100,7 +100,7 @@ type Target struct {
 	CapField string `json:"cap_field,omitempty"`
 	// How long an idle model may take to load; 0s means that it is always loaded.
 	ColdStart Duration `json:"cold_start,omitempty"`
-	// How the target continues a broken answer: "continue_final_message", "prefill" or "off".
+	// How the target continues a broken answer: "auto", "continue_final_message", "prefill" or "off".
 	Resume string `json:"resume,omitempty"`
 	// A name shared by targets that accept each other's provider-bound state. Default: none.
 	StateGroup string `json:"state_group,omitempty"`
@@ -183,7 +183,7 @@ type Class struct {
 	// The longest that a request may take. Default: 30m.
 	Timeout Duration `json:"timeout,omitempty"`
 	// What follows when an answer breaks after its first token: "error", "hold" (keeps
-	// it back until complete) or "resume" (continues it elsewhere). Default: "error".
+	// it back until complete) or "resume" (continues it elsewhere). Default: "resume".
 	Midstream string `json:"midstream,omitempty"`
 	// The most of one answer that "hold" keeps back. Default: 8MiB.
 	HoldLimit Size `json:"hold_limit,omitempty"`

@@ -78,11 +78,11 @@ func TestDefaults(t *testing.T) {
 		}},
 	})
 	equal(t, "rules", r.Classes["default"], ClassRules{
-		CrossRegion: CrossRegionAllow, StallTimeout: 5 * time.Minute, Timeout: 30 * time.Minute, Midstream: MidstreamError, Admission: r.Policy.Classes[0],
+		CrossRegion: CrossRegionAllow, StallTimeout: 5 * time.Minute, Timeout: 30 * time.Minute, Heartbeat: 25 * time.Second, Midstream: MidstreamResume, Admission: r.Policy.Classes[0],
 	})
 	equal(t, "max_body", r.MaxBody, 32<<20)
 	e := r.Endpoints["a"]
-	equal(t, "endpoint", *e, Endpoint{Name: "a", Provider: provider.Generic, URL: e.URL, AuthHeader: "Authorization", CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
+	equal(t, "endpoint", *e, Endpoint{Name: "a", Provider: provider.Generic, URL: e.URL, AuthHeader: "Authorization", Resume: wire.ResumeAuto, CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
 }
 
 func TestTargetSettings(t *testing.T) {
@@ -128,7 +128,7 @@ func TestClassSettings(t *testing.T) {
 		},
 	})
 	equal(t, "rules", r.Classes["chat"], ClassRules{
-		CrossRegion: CrossRegionOptIn, StallTimeout: time.Minute, Timeout: 24 * time.Hour, Midstream: MidstreamError, Admission: r.Policy.Classes[0],
+		CrossRegion: CrossRegionOptIn, StallTimeout: time.Minute, Timeout: 24 * time.Hour, Heartbeat: 25 * time.Second, Midstream: MidstreamResume, Admission: r.Policy.Classes[0],
 	})
 	equal(t, "the default class's hysteresis", r.Policy.Classes[1].Hysteresis,
 		admission.Hysteresis{Enter: 2, Recover: 5, RecoverBelow: 0.5, Ramp: time.Minute})
@@ -231,12 +231,14 @@ func TestResolvedListsAreNotShared(t *testing.T) {
 
 func TestResume(t *testing.T) {
 	for members, want := range map[string]string{
-		`,"provider":"vllm"`:                provider.ResumeContinue,
-		`,"provider":"sglang"`:              provider.ResumeContinue,
-		`,"provider":"llamacpp"`:            provider.ResumePrefill,
+		`,"provider":"vllm"`:                wire.ResumeContinue,
+		`,"provider":"sglang"`:              wire.ResumeContinue,
+		`,"provider":"llamacpp"`:            wire.ResumePrefill,
 		`,"provider":"openai"`:              "",
+		`,"provider":"ollama"`:              wire.ResumeAuto,
+		``:                                  wire.ResumeAuto,
 		`,"provider":"vllm","resume":"off"`: "",
-		`,"resume":"prefill"`:               provider.ResumePrefill,
+		`,"resume":"prefill"`:               wire.ResumePrefill,
 	} {
 		equal(t, members, mustResolve(t, app(members, "")).Endpoints["a"].Resume, want)
 	}

@@ -82,7 +82,7 @@ type Endpoint struct {
 	// Passthrough sends the caller's own key.
 	Passthrough bool
 	Headers     []Header
-	// Resume is how the target continues an answer: provider.ResumeContinue, provider.ResumePrefill, or "" if it cannot.
+	// Resume is how the target continues an answer: one of wire's ways, or "" if it cannot.
 	Resume string
 	// StateGroup is shared by targets that accept each other's provider-bound state. It may be empty.
 	StateGroup string

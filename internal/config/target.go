@@ -82,7 +82,7 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 
 func (c checker) resume(written, fallback string) string {
 	const off = "off"
-	if how := c.oneOf(written, fallback, provider.ResumeContinue, provider.ResumePrefill, off); how != off {
+	if how := c.oneOf(written, fallback, wire.ResumeAuto, wire.ResumeContinue, wire.ResumePrefill, off); how != off {
 		return how
 	}
 	return ""

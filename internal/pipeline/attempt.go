@@ -120,7 +120,6 @@ func (a *attempt) finish() {
 		_ = a.answer.Response.Body.Close() // the answer keeps its own errors
 		a.outcome, a.failure = a.answer.Outcome(), a.answer.Failure
 		a.logFailure("answer broke off")
-		telemetry.CountDroppedEvents(a.client.Name, a.answer.Dropped)
 	case a.failure != nil:
 		a.outcome = a.failure.Outcome()
 		a.logFailure("attempt failed")
@@ -131,6 +130,7 @@ func (a *attempt) finish() {
 			a.err = caddyhttp.Error(http.StatusInternalServerError, errNoProxy)
 		}
 	}
+	telemetry.CountDroppedEvents(a.client.Name, a.trace.Malformed)
 	a.memory.Release()
 	c.undecided.Add(-1)
 	a.endedAt = time.Now()

@@ -95,7 +95,7 @@ func TestAPlaceholderSignatureHoldsNoConversation(t *testing.T) {
 	a, b := newTarget(t, answers(http.StatusOK, `{"content":[`+thinking+`]}`)), newTarget(t, answers(http.StatusOK, "{}"))
 	p := startProxy(t, a.block("a"), b.block("b", "tier 1"))
 	p.post(messagesPath, plainBody).from("a", 1)
-	a.set(resets)
+	a.set(answers(http.StatusServiceUnavailable, "{}"))
 	next := `{"model":"m","messages":[{"role":"assistant","content":[` + thinking + `]}]}`
 	p.post(messagesPath, next).from("b", 2)
 	if got := lastBody(b).Raw; got != next {

@@ -29,6 +29,8 @@ type contest struct {
 	winner *attempt
 	// broken is the latest attempt whose part of an answer the client has, and that another may continue.
 	broken *attempt
+	// empty is the first answer that had no output, kept in case no target has a better one.
+	empty atomic.Pointer[emptyAnswer]
 
 	wakeups chan struct{}
 	// watcher is set while the handler's goroutine is busy and nobody follows the race.

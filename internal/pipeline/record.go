@@ -64,7 +64,8 @@ func (a *attempt) describe(received time.Time) telemetry.Attempt {
 func (c *contest) outcome() telemetry.Outcome {
 	status, w := c.reply.status, c.winner
 	switch {
-	case w != nil && w.outcome.Result == admission.Completed, w != nil && !w.selected && status > 0 && status < http.StatusBadRequest:
+	case w != nil && (w.outcome.Result == admission.Completed || w.outcome.Result == admission.Empty),
+		w != nil && !w.selected && status > 0 && status < http.StatusBadRequest:
 		return telemetry.Answered
 	case status == statusClientLeft, status < http.StatusBadRequest && c.hungUp():
 		return telemetry.ClientLeft

@@ -42,7 +42,7 @@ func TestAnAnswerIsContinuedAsOftenAsAttemptsAllow(t *testing.T) {
 	a, b := newTarget(t, streams(roleChunk+delta("one"))), newTarget(t, streams(roleChunk+delta(" two")))
 	unable, c := newTarget(t, resets), newTarget(t, streams(wholeStream(" three")))
 	const able = "resume continue_final_message"
-	p := startProxy(t, a.block("a"), unable.block("unable", "tier 1"), b.block("b", "tier 2", able), c.block("c", "tier 3", able), classBlock("default", "midstream resume"))
+	p := startProxy(t, a.block("a"), unable.block("unable", "tier 1", "resume off"), b.block("b", "tier 2", able), c.block("c", "tier 3", able), classBlock("default", "midstream resume"))
 	got := p.post(chatPath, `{"model":"m","stream":true,"max_tokens":10,"messages":[{"role":"user","content":"count"}]}`).from("a", 1)
 	if textOf(got.body) != "one two three" || strings.Count(got.body, `"role"`) != 1 || !strings.HasSuffix(got.body, doneChunk) || strings.Contains(got.body, "error") {
 		t.Errorf("the client got %s", got.body)
@@ -64,14 +64,14 @@ func TestWhatCannotBeContinuedEndsInTheOriginalError(t *testing.T) {
 	}{
 		"tools":               {`{"model":"m","stream":true,"tools":[{}],"messages":[]}`, []string{able}, resets, 0},
 		"several choices":     {`{"model":"m","stream":true,"n":2,"messages":[]}`, []string{able}, resets, 0},
-		"no target is able":   {streamBody, nil, resets, 0},
+		"no target is able":   {streamBody, []string{"resume off"}, resets, 0},
 		"policy forbids it":   {streamBody, []string{able, "region far"}, resets, 0},
 		"the other refuses":   {streamBody, []string{able}, answers(http.StatusBadRequest, errorBody("invalid", "no prefill")), 1},
 		"the other also dies": {streamBody, []string{able}, resets, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := newTarget(t, streams(delta("one"))), newTarget(t, c.fallback)
-			p := startProxy(t, "local_region near", a.block("a"), b.block("b", append(c.options, "tier 1")...),
+			p := startProxy(t, "local_region near", a.block("a", "resume off"), b.block("b", append(c.options, "tier 1")...),
 				classBlock("default", "midstream resume", "cross_region deny", ladder("reply busy")))
 			got := p.post(chatPath, c.body).from("a", 1)
 			got.isCutAfter("one")

@@ -57,6 +57,9 @@ func (s *service) answer(ctx context.Context) (*wire.Problem, error) {
 	if last.Action == admission.Won {
 		mode.observe(s.Gateway, "")
 	}
+	if s.settleForEmpty() {
+		return s.finish(ctx, last)
+	}
 	if s.mayDegrade(last) {
 		mode.observe(s.Gateway, last.Shortage)
 		if s.shrink() {
@@ -81,6 +84,7 @@ func (s *service) answer(ctx context.Context) (*wire.Problem, error) {
 
 // finish ends a request for which no more targets will be asked.
 func (s *service) finish(ctx context.Context, last admission.Step) (*wire.Problem, error) {
+	s.settleForEmpty()
 	if s.winner == nil && s.broken == nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		// Work that can wait is not lost to a target that took it and hung.
 		if served, problem := s.queue(); served {

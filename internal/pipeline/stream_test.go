@@ -125,7 +125,7 @@ func TestOneFinishedChoiceOfTwoIsCut(t *testing.T) {
 
 func TestAMalformedEventIsCounted(t *testing.T) {
 	a := newTarget(t, streams("data: {oops\n\n"+wholeStream("a")))
-	p := startSite(t, "metrics /metrics\nllm_proxy", noProbes+a.block("garbling"))
+	p := startSite(t, "metrics /metrics\nllm_proxy", noProbes+a.block("garbling")+classBlock("default", "max_attempts 1"))
 	const series = `caddy_llm_failover_dropped_events_total{target="garbling"}`
 	before := p.metric(series)
 	p.chat().fails(http.StatusBadGateway, "upstream_bad_response")

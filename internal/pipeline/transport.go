@@ -54,9 +54,7 @@ func RoundTrip(r *http.Request, extra []string) (*http.Response, error) {
 		return nil, err
 	}
 	c := a.contest
-	if c.terms.rules.Midstream != config.MidstreamResume {
-		c.payload.drop()
-	}
+	a.keepBodyWhileContinuable(response)
 	c.reply.signFrom(a.client, response.Header)
 	return response, nil
 }
@@ -67,6 +65,11 @@ func (a *attempt) send(r *http.Request, extra []string) (*http.Response, error) 
 	if request == nil {
 		return nil, context.Canceled // another attempt has won
 	}
+	transcript, request := c.transcribe(request, a.client)
+	if request == nil {
+		_ = (*lease)(c.payload).Close() // it never fails
+		return nil, context.Canceled
+	}
 	c.reply.sent.Add(1)
 	a.promptTokens = request.PromptTokens
 	header := forwardedOf(r.Header, extra)
@@ -76,7 +79,7 @@ func (a *attempt) send(r *http.Request, extra []string) (*http.Response, error) 
 	a.answer, a.failure = observe.Send(r.Context(), a.client, a.ticket, upstream.Call{
 		Request: request, CallerAPI: c.request.API, Header: header, Query: forwardedQuery(r),
 		CallerKey:    upstream.CallerKey{Value: c.caller.ownKey, Bearer: firstKey(c.original.Header, config.APIKeyHeaders) == ""},
-		StallTimeout: c.terms.rules.StallTimeout, Hold: c.holdLimit(), Transcript: c.transcript(request),
+		StallTimeout: c.terms.rules.StallTimeout, Hold: c.holdLimit(), Transcript: transcript,
 		BodyLease: (*lease)(c.payload), Memory: a.memory, Trace: &a.trace,
 	})
 	c.reply.sent.Add(int32(a.trace.Repeats))
@@ -91,6 +94,8 @@ func (a *attempt) contend() (*http.Response, error) {
 		f.Cause = wire.Rejected
 	}
 	switch {
+	case f == nil && a.answer.Empty:
+		return a.contendEmpty()
 	case f == nil:
 		a.answeredAt = time.Now()
 		if !a.ticket.FirstToken(a.answeredAt) {

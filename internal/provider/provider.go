@@ -20,7 +20,7 @@ type Provider struct {
 	// CapField names the output limit in a chat request.
 	CapField  string
 	ColdStart time.Duration
-	// Resume is how it continues an answer, or "" if it cannot.
+	// Resume is how it is asked to continue an answer: one of wire's ways, or "" if it never does.
 	Resume string
 	// ProbeOnlySuspect suits a server on which a probe would load a model.
 	ProbeOnlySuspect bool
@@ -42,12 +42,6 @@ const (
 	MaxCompletionTokens = "max_completion_tokens"
 )
 
-// The ways in which a provider continues an answer.
-const (
-	ResumeContinue = "continue_final_message"
-	ResumePrefill  = "prefill"
-)
-
 var (
 	chat, completions, responses = wire.Chat.Name, wire.Completions.Name, wire.Responses.Name
 	embeddings, messages         = wire.Embeddings.Name, wire.Messages.Name
@@ -57,21 +51,21 @@ var (
 )
 
 // Generic is any server that follows the APIs as they are.
-var Generic = &Provider{Name: "generic", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens}
+var Generic = &Provider{Name: "generic", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeAuto}
 
 // providers is sorted by name.
 var providers = []*Provider{
-	{Name: "anthropic", APIs: []string{messages}, KeyHeader: "X-Api-Key", CapField: MaxTokens, isToken: func(string) bool { return true }},
+	{Name: "anthropic", APIs: []string{messages}, KeyHeader: "X-Api-Key", CapField: MaxTokens, Resume: wire.ResumePrefill, isToken: func(string) bool { return true }},
 	{Name: "azure", APIs: openAIAPIs, KeyHeader: "Api-Key", CapField: MaxCompletionTokens, isToken: isJWT},
 	Generic,
-	{Name: "groq", APIs: []string{chat, responses}, KeyHeader: Bearer, CapField: MaxCompletionTokens},
-	{Name: "llamacpp", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: ResumePrefill, WarmLimit: 2},
-	{Name: "ollama", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, ColdStart: 2 * time.Minute, ProbeOnlySuspect: true},
+	{Name: "groq", APIs: []string{chat, responses}, KeyHeader: Bearer, CapField: MaxCompletionTokens, Resume: wire.ResumePrefill},
+	{Name: "llamacpp", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumePrefill, WarmLimit: 2},
+	{Name: "ollama", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeAuto, ColdStart: 2 * time.Minute, ProbeOnlySuspect: true},
 	{Name: "openai", APIs: openAIAPIs, KeyHeader: Bearer, CapField: MaxCompletionTokens},
-	{Name: "openrouter", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens},
-	{Name: "sglang", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: ResumeContinue},
-	{Name: "tgi", APIs: []string{chat, completions}, KeyHeader: Bearer, CapField: MaxTokens},
-	{Name: "vllm", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: ResumeContinue},
+	{Name: "openrouter", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeAuto},
+	{Name: "sglang", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeContinue},
+	{Name: "tgi", APIs: []string{chat, completions}, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeAuto},
+	{Name: "vllm", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeContinue},
 }
 
 // Named returns the provider of this name, or nil.

@@ -18,8 +18,8 @@ type Answer struct {
 	Failure *Failure
 	// Usage is this target's own: a continuation's prompt includes the text before it.
 	Usage wire.Usage
-	// Dropped counts events that were not valid JSON. None reaches the client.
-	Dropped int
+	// Empty says that the answer ended as if all were well, with no output. It is known before the body is read.
+	Empty bool
 	// Transcript is all that the client has been given, by this call and those that it continues.
 	Transcript *wire.Transcript
 	// Withheld holds the error events of a broken answer that can be continued.
@@ -38,6 +38,8 @@ func (a *Answer) Outcome() admission.Outcome {
 	switch {
 	case a.Failure != nil:
 		return a.Failure.Outcome()
+	case a.Empty:
+		return admission.Outcome{Result: admission.Empty}
 	case !a.whole:
 		return admission.Outcome{Result: admission.Cancelled}
 	}

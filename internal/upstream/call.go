@@ -34,14 +34,14 @@ type Call struct {
 	CallerKey CallerKey
 	// Hold is how many bytes Answer.Hold may keep back.
 	Hold int64
-	// Transcript, if set, lets a broken answer be continued. When it already holds
-	// text, this call is the continuation. It is not changed: see Answer.Transcript.
+	// Transcript, if set, records the answer so that it can be continued, and belongs to the call.
+	// One that Transcript.Continue made, with this Request, makes the call a continuation.
 	Transcript *wire.Transcript
 	// Memory is charged for what is held back of the answer. The caller releases it once the body is closed or Send has failed.
 	Memory *memory.Account
 	// BodyLease, if set, is closed exactly once, on any goroutine, when this call can no longer read the
 	// request's body: as a rule before Send returns, and at the latest when Send fails or the answer
-	// is closed. A Transcript needs the body for as long as it may be continued.
+	// is closed.
 	BodyLease io.Closer
 	// Trace, if set, is filled in. It is readable once Send has failed or the body is closed.
 	Trace *Trace
@@ -61,6 +61,8 @@ type Trace struct {
 	Reused    bool
 	// Repeats counts the times that the request was sent again within the call.
 	Repeats int
+	// Malformed counts the events that were not valid JSON.
+	Malformed int
 	// HeldBack is the time that an injected fault took before that.
 	HeldBack time.Duration
 	// Responded is when the response's header came, and Status its own status. Both are zero without one.
@@ -70,40 +72,33 @@ type Trace struct {
 	Requests, Tokens wire.Allowance
 }
 
-var errCannotContinue = errors.New("the target cannot continue this answer")
+var errNoContinuation = errors.New("the target had nothing to add to the answer")
 
-// Send returns once the answer has really begun, or has failed. The caller
-// closes the answer's body. Only Answer.Transcript keeps the request's body alive.
+// Send returns once the answer has really begun, or has failed. The caller closes the answer's body.
 func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
-	request, pieces, transcript := call.Request, [][]byte(nil), (*wire.Transcript)(nil)
-	model := cmp.Or(call.Model, request.Model)
+	request := call.Request
 	if call.Trace == nil {
 		call.Trace = new(Trace)
 	}
-	continues := call.Transcript != nil && call.Transcript.Begun()
-	if call.Transcript != nil {
-		transcript, pieces = call.Transcript.Fork(request, model, c.Resume)
-	} else if len(request.Body()) > 0 {
-		pieces = request.WithModel(model)
-	}
+	continues := call.Transcript != nil && call.Transcript.Joining()
+	pieces := request.WithModel(cmp.Or(call.Model, request.Model))
 	x := &exchange{client: c, targetAPI: request.API, callerAPI: cmp.Or(call.CallerAPI, request.API), sent: newRequestBody(pieces, call.BodyLease)}
-	call.Request, call.Transcript, call.BodyLease = nil, nil, nil
-	x.call, x.answer.Transcript = call, transcript
+	call.Request, call.BodyLease = nil, nil
+	x.call, x.answer.Transcript = call, call.Transcript
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	c.pool.busy.Add(1)
 
-	var failure *Failure
-	if continues && pieces == nil {
-		failure = observed(wire.Rejected, errCannotContinue)
-	} else {
-		failure = x.open(request)
+	failure := x.open(request)
+	if failure == nil && continues && x.answer.Empty {
+		failure = observed(wire.Rejected, errNoContinuation)
 	}
 	if failure == nil {
 		return &x.answer, nil
 	}
 	x.close()
-	if continues && failure.Cause == wire.Rejected {
-		// The caller's request was sound, and another target may take the continuation.
+	// The caller's request was sound, so a refusal is of the continuation, which another target may take.
+	// Servers refuse with 500 too, and one outage's many continuations must not exclude the fallback.
+	if continues && (failure.Cause == wire.Rejected || failure.Cause == wire.Refused || failure.Status == http.StatusInternalServerError) {
 		failure.Cause, failure.declined = wire.Refused, true
 	}
 	return nil, failure

@@ -45,7 +45,7 @@ func TestRefusedCallerKeyIsTheCallersOwn(t *testing.T) {
 	sent, scrubbed := fmt.Sprintf(refusal, callerKey), fmt.Sprintf(refusal, "[redacted]")
 	call := func() Call {
 		call := callOf(t, wire.Chat, chatBody)
-		call.CallerKey, call.Transcript = CallerKey{Value: callerKey}, wire.NewTranscript(call.Request)
+		call.CallerKey, call.Transcript = CallerKey{Value: callerKey}, wire.NewTranscript(call.Request, wire.ResumePrefill)
 		return call
 	}
 	passthrough := config.Endpoint{Passthrough: true}

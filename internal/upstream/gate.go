@@ -116,12 +116,10 @@ func (x *exchange) openStream(stream *wire.Stream) *Failure {
 			return observed(wire.BadResponse, errors.New("the preamble is larger than 32 MiB"))
 		}
 	}
-	if transcript := x.answer.Transcript; transcript != nil && transcript.Strayed() {
-		return observed(wire.Rejected, errors.New("the target began a new answer in place of continuing"))
-	}
 	if !r.begun && x.answer.Failure != nil {
 		return x.answer.Failure
 	}
+	x.answer.Empty = stream.Empty()
 	if !strings.HasPrefix(contentType, "text/event-stream") {
 		response.Header.Set("Content-Type", "text/event-stream")
 	}

@@ -96,7 +96,8 @@ func TestLlamaCppContinues(t *testing.T) {
 			body := options + c.prompt + "}"
 			unbroken := drain(t, mustSend(t, llama, callOf(t, c.api, body)))
 
-			call, stream, extra := resumableCall(t, c.api, body), "", ""
+			original, stream, extra := resumableCall(t, c.api, body), "", ""
+			call := original
 			if c.tail != "" {
 				extra = events(delta(c.tail))
 			}
@@ -104,7 +105,7 @@ func TestLlamaCppContinues(t *testing.T) {
 				answer := mustSend(t, client, call)
 				stream += drain(t, answer)
 				equal(t, "broken", answer.Withheld != nil, client != llama)
-				call.Transcript = answer.Transcript
+				call = continuing(original, answer)
 			}
 			wantOneStream(t, stream)
 			// The space was a token of its own.

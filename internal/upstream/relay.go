@@ -118,7 +118,7 @@ func (r *relay) take(event wire.Event, ifMalformed wire.Cause) {
 	switch {
 	case kind == wire.Malformed:
 		if ifMalformed == wire.BadResponse {
-			r.answer.Dropped++
+			r.call.Trace.Malformed++
 		}
 		// Any other may have held output, which no client would know to be missing.
 		if !finished && event.Name != "ping" {
@@ -144,15 +144,34 @@ func (r *relay) take(event wire.Event, ifMalformed wire.Cause) {
 		r.silence = 0
 	}
 	if r.answer.Transcript != nil {
-		event.Raw = r.answer.Transcript.Record(event)
+		event.Raw = r.record(event)
 	}
 	if r.pending == nil {
 		r.opening = openings.Get().(*[burstBytes]byte)
 		r.pending = r.opening[:0]
 	}
 	r.pending = append(r.pending, event.Raw...)
-	r.begun, r.ended = r.begun || kind == wire.Output || kind == wire.End, r.ended || kind == wire.End
+	r.begun, r.ended = r.begun || r.stream.Begun() && !r.joining(), r.ended || kind == wire.End
 }
+
+var errStrayed = errors.New("the target began a new answer in place of continuing")
+
+// record adds an event to the transcript, and returns what the client gets for it.
+func (r *relay) record(event wire.Event) []byte {
+	transcript, given := r.answer.Transcript, event.Raw
+	if !transcript.RecordRepeat(r.stream.RepeatedText(event)) {
+		given = transcript.Record(event)
+	}
+	if size := transcript.Size(); size > openingBytes && !r.reserve(size) {
+		transcript.Close()
+	}
+	if transcript.Strayed() {
+		r.answer.Failure, r.over = observed(wire.Rejected, errStrayed), true
+	}
+	return given
+}
+
+func (r *relay) joining() bool { return r.answer.Transcript != nil && r.answer.Transcript.Joining() }
 
 // end takes the error that ended the target's stream.
 func (r *relay) end(err error) {

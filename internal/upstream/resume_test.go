@@ -22,7 +22,13 @@ var prefills = config.Endpoint{Resume: "prefill"}
 
 func resumableCall(t *testing.T, api *wire.API, body string) Call {
 	call := callOf(t, api, body)
-	call.Transcript = wire.NewTranscript(call.Request)
+	call.Transcript = wire.NewTranscript(call.Request, wire.ResumePrefill)
+	return call
+}
+
+// continuing asks for the rest of a broken answer to a call.
+func continuing(call Call, broken *Answer) Call {
+	call.Transcript, call.Request = broken.Transcript.Continue(call.Request, wire.ResumePrefill)
 	return call
 }
 
@@ -64,19 +70,20 @@ func wantOneStream(t *testing.T, stream string) {
 }
 
 func TestAnswerIsContinuedTwiceAndInParallel(t *testing.T) {
-	call, stream := resumableCall(t, wire.Chat, countToEight), ""
+	original, stream := resumableCall(t, wire.Chat, countToEight), ""
+	call, broken := original, (*Answer)(nil)
 	for _, name := range []string{"first", "second"} {
 		answer := mustSend(t, serve(t, prefills, counts(name, 3)), call)
 		stream += drain(t, answer)
 		equal(t, "our error is withheld", strings.Contains(string(answer.Withheld), "upstream_cut"), true)
 		equal(t, "the result", answer.Outcome().Result, admission.Failed)
-		call.Request, call.Transcript = call.Request.WithoutBody(), answer.Transcript
+		call, broken = continuing(original, answer), answer
 	}
 	last := serve(t, prefills, counts("the third", -1))
 	var attempts sync.WaitGroup
 	for range 4 {
 		attempts.Go(func() {
-			answer, failure := last.Send(t.Context(), call)
+			answer, failure := last.Send(t.Context(), continuing(original, broken))
 			if failure != nil {
 				t.Error(failure)
 				return
@@ -135,20 +142,19 @@ func TestContinuationThatDoesNotBeginIsAFailure(t *testing.T) {
 	call := resumableCall(t, wire.Chat, countToEight)
 	broken := mustSend(t, serve(t, prefills, counts("first", 3)), call)
 	drain(t, broken)
-	call.Transcript = broken.Transcript
 	for name, c := range map[string]struct {
 		client *Client
 		result admission.Result
 	}{
 		"refuses the prefill": {serve(t, prefills, answers(http.StatusBadRequest, `{"error":{"message":"the last role must be user"}}`)), admission.Skipped},
 		"starts to reason":    {serve(t, prefills, streams(events(`{"choices":[{"index":0,"delta":{"reasoning":"hm"}}]}`))), admission.Skipped},
-		"is not declared able": {serve(t, config.Endpoint{}, func(http.ResponseWriter, *http.Request) {
-			t.Error("a target that cannot continue was asked to")
-		}), admission.Skipped},
-		"breaks at once": {serve(t, prefills, counts("second", 0)), admission.Failed},
-		"is overloaded":  {serve(t, prefills, answers(http.StatusServiceUnavailable, "{}")), admission.Failed},
+		"refuses it with 500": {serve(t, prefills, answers(http.StatusInternalServerError, `{"error":{"message":"no prefill here"}}`)), admission.Skipped},
+		"starts again":        {serve(t, prefills, hangs(events(delta(" 1"), delta(" 2"), delta(" 3")))), admission.Skipped},
+		"has nothing to add":  {serve(t, prefills, streams(events(finish, done))), admission.Skipped},
+		"breaks at once":      {serve(t, prefills, counts("second", 0)), admission.Failed},
+		"is overloaded":       {serve(t, prefills, answers(http.StatusServiceUnavailable, "{}")), admission.Failed},
 	} {
-		failure := mustFail(t, c.client, call)
+		failure := mustFail(t, c.client, continuing(call, broken))
 		equal(t, name+": the result", failure.Outcome().Result, c.result)
 		equal(t, name+": blames the request", failure.Cause == wire.Rejected, false)
 	}

@@ -44,7 +44,7 @@ func (x *exchange) openWhole() *Failure {
 	case kind == wire.Malformed:
 		return observed(wire.BadResponse, errors.New("the answer is not JSON"))
 	}
-	x.answer.Usage, x.answer.whole = usage, true
+	x.answer.Usage, x.answer.Empty, x.answer.whole = usage, kind == wire.Empty, true
 	response.ContentLength = int64(len(held))
 	response.Header.Set("Content-Length", strconv.Itoa(len(held)))
 	return nil

@@ -45,6 +45,9 @@ type API struct {
 	// stored says that the answer is a stored response, whose error is its content and no failure of the call.
 	stored bool
 
+	// resume is nil where a broken answer cannot be continued.
+	resume *resumption
+
 	// limit, readTurn and reply serve degraded service. Each is zero where its step has no meaning.
 	limit outputLimit
 	// readTurn fails on an element of the prompt that is no message or item.

@@ -25,6 +25,7 @@ var Chat = &API{
 	readTurn:      chatTurn,
 	dropReasoning: func(messages node) []edit { return dropChatReasoning(messages, true) },
 	dropThinking:  func(messages node) []edit { return dropChatReasoning(messages, false) },
+	resume:        chatResumption,
 	reply:         chatReply,
 }
 

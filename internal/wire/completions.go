@@ -16,6 +16,7 @@ var Completions = &API{
 	usage:          choicesUsage,
 	varying:        places(choicesVarying, marks{"choices.#.text": markText}),
 	limit:          outputLimit{field: "max_tokens", implied: 16, choices: true},
+	resume:         &resumption{ending: promptEnding, read: readChunk, note: noteChunk, restate: restateChunk},
 	reply:          completionsReply,
 }
 
@@ -29,4 +30,11 @@ func completionsReply(r Reply) []byte {
 		return reply.streamed(text, `"text":""`)
 	}
 	return reply.whole(text)
+}
+
+func promptEnding(prompt node) (text node, ok bool) {
+	if prompt.isArray() {
+		prompt = prompt.last()
+	}
+	return prompt, prompt.isString()
 }

@@ -27,6 +27,7 @@ var Messages = &API{
 	readTurn:      messagesTurn,
 	dropReasoning: dropThinkingBlocks,
 	dropThinking:  dropThinkingBlocks,
+	resume:        messagesResumption,
 	reply:         messagesReply,
 }
 

@@ -28,6 +28,7 @@ var Responses = &API{
 	limit:         outputLimit{field: "max_output_tokens", least: 16},
 	readTurn:      responsesTurn,
 	dropReasoning: dropReasoningItems,
+	resume:        responsesResumption,
 	reply:         responsesReply,
 }
 

@@ -4,152 +4,157 @@ import (
 	"bytes"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/tidwall/gjson"
 )
 
-// continueFinalMessage is vLLM's field, and the style of resuming that sets it.
-const continueFinalMessage = "continue_final_message"
+// The ways in which a target is asked to continue an answer. With none, it is not asked.
+const (
+	// ResumePrefill suits a target that carries on from a trailing assistant message.
+	ResumePrefill = "prefill"
+	// ResumeContinue suits one that does so when told to by the field of that name.
+	ResumeContinue = "continue_final_message"
+	// ResumeAuto suits a target that may do either, or neither. It gets the field, and its seam is judged more strictly.
+	ResumeAuto = "auto"
+)
+
+// resumption is what an API adds so that its answers can be continued.
+type resumption struct {
+	// ending finds the string in a prompt from which an answer carries on. It is
+	// absent where the answer starts a turn. It fails on a prompt that cannot be extended.
+	ending func(prompt node) (text node, ok bool)
+	// turn adds an assistant's turn with the quoted text to a prompt.
+	turn func(prompt node, quoted string) []edit
+	// flagged says that servers tell a prefill from a finished turn by continue_final_message.
+	flagged bool
+	// doubtful says that the servers which need that field elsewhere may not continue on this API at all.
+	doubtful bool
+
+	read func(event gjson.Result) part
+	// note keeps what a continuation must repeat of an event of the first part.
+	note func(t *Transcript, event gjson.Result, p part)
+	// restate rewrites an event of a continuation as one of the first part's stream.
+	restate func(t *Transcript, event gjson.Result, p part) string
+}
 
 const unlimited = math.MaxInt
 
 // beyondText are the fields that ask for more than the plain text of one answer.
 var beyondText = []string{
 	"logprobs", "top_logprobs", "prompt_logprobs", "n_probs", "return_token_ids", "echo", "suffix",
-	"audio", "prediction", "web_search_options", "use_beam_search",
+	"audio", "prediction", "web_search_options", "use_beam_search", "fallbacks",
 }
 
 // resumable reports whether a request can be continued, and its lowest output limit.
 func resumable(r *Request) (limit int, ok bool) {
-	if r.API != Chat && r.API != Completions || !r.Stream || r.Choices != 1 || r.Tools || r.Structured {
+	// A second request would add the caller's turn to a stored conversation twice.
+	inConversation := slices.ContainsFunc(r.State, func(state State) bool { return state.Kind == StateConversation })
+	bestOf, _ := r.value("best_of").count()
+	if r.API.resume == nil || !r.Stream || r.Choices != 1 || bestOf > 1 || r.Tools || r.Structured || r.Background || inConversation {
 		return 0, false
 	}
-	limit, prompts := unlimited, 0
-	for key, value := range gjson.ParseBytes(r.Body()).ForEach {
-		switch name := string(foldKey([]byte(key.Raw))); {
-		case name == r.API.promptField:
-			if _, _, extensible := promptEnd(r.API, value); !extensible {
-				return 0, false
-			}
-			prompts++
-		case value.Type == gjson.Null:
-		case slices.Contains(limitFields, name):
-			if value.Type != gjson.Number {
+	limit = unlimited
+	for _, f := range r.fields {
+		value := r.value(f.key)
+		switch {
+		case !value.given():
+		case slices.Contains(limitFields, f.key):
+			tokens, counts := value.count()
+			if value.isString() || !counts && !value.opensWith('-') {
 				return 0, false // servers disagree on what it means
 			}
-			if value.Num >= 0 {
-				limit = min(limit, int(min(value.Num, math.MaxInt32)))
+			if counts {
+				limit = min(limit, tokens)
 			}
-		case name == "best_of" && value.Int() > 1,
+		case slices.Contains(beyondText, f.key) && value.filled() && !value.opensWith('f'):
 			// On completions, logprobs 0 still asks for the chosen token's.
-			slices.Contains(beyondText, name) && value.Type != gjson.False && value.Raw != `""` && (value.Raw != "0" || strings.HasSuffix(name, "logprobs")):
-			return 0, false
+			if string(value.raw()) != "0" || strings.HasSuffix(f.key, "logprobs") {
+				return 0, false
+			}
 		}
 	}
-	return limit, prompts == 1
+	return limit, true
 }
 
-// promptEnd finds the string that an answer carries on from: the prompt, or the
-// text of a trailing assistant message. It is absent when a chat ends otherwise.
-// Its Index counts from the same place as the prompt's.
-func promptEnd(api *API, prompt gjson.Result) (text gjson.Result, present, ok bool) {
-	text = prompt
-	if prompt.IsArray() {
-		text = lastOf(prompt)
+// NewTranscript returns an empty transcript for a target's answer, or nil when such a request is never continued.
+// The style is the target's way of resuming, which tells how it reads a trailing assistant message.
+func NewTranscript(r *Request, style string) *Transcript {
+	limit, ok := resumable(r)
+	if !ok {
+		return nil
 	}
-	if api == Completions {
-		return text, true, text.Type == gjson.String
-	}
-	message := text
-	if !prompt.IsArray() || !message.IsObject() {
-		return text, false, false
-	}
-	if message.Get("role").Str != "assistant" {
-		return text, false, true
-	}
-	if text = message.Get("content"); text.IsArray() {
-		text = lastOf(text).Get("text")
-	}
-	return text, true, text.Type == gjson.String && !hasAny(message, "tool_calls", "function_call", "reasoning", "reasoning_content", "refusal", "audio")
+	return &Transcript{api: r.API.resume, limit: limit, firstStyle: style}
 }
 
-func lastOf(array gjson.Result) (last gjson.Result) {
-	for _, element := range array.ForEach {
-		last = element
+// Continue returns the request that asks a target for the rest of the answer, and the
+// transcript into which it records. Both are nil if this target and request cannot give it.
+func (t *Transcript) Continue(r *Request, style string) (*Transcript, *Request) {
+	own := *t
+	limit, ok := resumable(r)
+	own.limit = limit
+	if !ok || style == "" || !own.Continuable() {
+		return nil, nil
 	}
-	return last
-}
-
-// Fork returns the transcript into which one attempt records, and the body that
-// it sends. The style is the target's way of resuming. A request without its
-// body stands for the one that the transcript was made from.
-//
-// In an answer's first part, the fork is nil if this request cannot be continued.
-// For a later part, the body is nil if this target and request cannot give it.
-func (t *Transcript) Fork(r *Request, model, style string) (fork *Transcript, body [][]byte) {
-	own, ok := *t, true
-	if len(r.Body()) == 0 {
-		r = t.request
-	}
-	if r != t.request {
-		own.limit, ok = resumable(r)
-	}
-	switch {
-	case !t.Begun() && !ok:
-		return nil, r.WithModel(model)
-	case !t.Begun():
-		own.closedTurn = style == continueFinalMessage && !gjson.GetBytes(r.Body(), continueFinalMessage).Bool()
-		return &own, r.WithModel(model)
-	case !ok || style == "" || !own.Continuable():
+	prefill, ok := t.api.ending(r.prompt())
+	// Unless told to continue it, vLLM has answered the caller's own prefill in a new turn. Of others that is not known.
+	closedTurn := prefill.given() && t.api.flagged && t.firstStyle != ResumePrefill && !r.value(ResumeContinue).isTrue()
+	if !ok || closedTurn && t.firstStyle != ResumeContinue {
 		return nil, nil
 	}
 	// Some templates trim a message, and a prompt that ends in a space derails a
 	// tokenizer. So the target writes the trailing whitespace again, and the seam drops it.
 	words := bytes.TrimRightFunc(t.text, unicode.IsSpace)
-	own.text = slices.Clip(t.text)
-	own.seam = &seam{earlier: t.tokens, inPrompt: t.wordTokens, words: words, space: string(t.text[len(words):])}
-	return &own, [][]byte{own.continuation(r, model, style == continueFinalMessage && r.API == Chat && len(words) > 0)}
+	own.text, own.plain = slices.Clip(t.text), false
+	own.seam = &seam{
+		earlier: t.tokens, inPrompt: t.wordTokens, words: words, space: string(t.text[len(words):]),
+		strict: style == ResumeAuto || style == ResumeContinue && t.api.doubtful,
+	}
+
+	next := r.draft()
+	for _, key := range append([]string{"min_tokens"}, limitFields...) {
+		if tokens, _ := r.value(key).count(); tokens > 0 {
+			next.setCount(key, max(0, tokens-t.tokens))
+		}
+	}
+	switch quoted := quote(string(words)); {
+	case len(words) == 0:
+		return &own, next
+	case prefill.given() && !closedTurn:
+		next.edits = append(next.edits, inserted(prefill.end-1, quoted[1:len(quoted)-1]))
+	default:
+		next.edits = append(next.edits, t.api.turn(r.prompt(), quoted)...)
+	}
+	if t.api.flagged && style != ResumePrefill {
+		next.set(ResumeContinue, "true")
+		next.set("add_generation_prompt", "false")
+	}
+	return &own, next
 }
 
-// continuation rewrites the request member by member, so that one which is given twice is lowered twice.
-func (t *Transcript) continuation(r *Request, model string, flagged bool) []byte {
-	body := append(make([]byte, 0, len(r.Body())+len(t.text)+len(model)+256), '{')
-	for key, value := range gjson.ParseBytes(r.Body()).ForEach {
-		name := string(foldKey([]byte(key.Raw)))
-		if flagged && (name == continueFinalMessage || name == "add_generation_prompt") {
-			continue
-		}
-		body = append(append(body, key.Raw...), ':')
-		switch {
-		case name == "model":
-			body = append(body, marshal(model)...)
-		case name == r.API.promptField && len(t.seam.words) > 0:
-			body = t.appendPrompt(body, r.API, value)
-		case value.Type == gjson.Number && value.Num > 0 && (slices.Contains(limitFields, name) || name == "min_tokens"):
-			body = strconv.AppendInt(body, max(0, int64(min(value.Num, math.MaxInt32))-int64(t.tokens)), 10)
-		default:
-			body = append(body, value.Raw...)
-		}
-		body = append(body, ',')
+// messageEnding is the ending of a prompt that is a list of messages.
+func messageEnding(messages node) (text node, ok bool) {
+	message := messages.last()
+	if message.get("role").word() != "assistant" {
+		return node{}, message.isObject()
 	}
-	if flagged {
-		return append(body, `"continue_final_message":true,"add_generation_prompt":false}`...)
+	for key, value := range message.members() {
+		switch string(key) {
+		case "content":
+			text = value
+		case "tool_calls", "function_call", "reasoning", "reasoning_content", "refusal", "audio":
+			if value.filled() {
+				return node{}, false
+			}
+		}
 	}
-	return append(body[:len(body)-1], '}')
+	if text.isArray() {
+		text = text.last().get("text")
+	}
+	return text, text.isString()
 }
 
-func (t *Transcript) appendPrompt(body []byte, api *API, prompt gjson.Result) []byte {
-	quoted := marshal(string(t.seam.words))
-	end, present, _ := promptEnd(api, prompt)
-	if !present || api == Chat && t.closedTurn {
-		body = append(body, prompt.Raw[:len(prompt.Raw)-1]...)
-		body = append(append(body, `,{"role":"assistant","content":`...), quoted...)
-		return append(body, "}]"...)
-	}
-	closingQuote := end.Index - prompt.Index + len(end.Raw) - 1
-	body = append(append(body, prompt.Raw[:closingQuote]...), quoted[1:len(quoted)-1]...)
-	return append(body, prompt.Raw[closingQuote:]...)
+func messageTurn(messages node, quoted string) []edit {
+	return []edit{inserted(messages.end-1, `,{"role":"assistant","content":`+quoted+`}`)}
 }

@@ -11,6 +11,8 @@ type stencil struct {
 	// data stops short of the closing brace, before which Anthropic pads. It is empty while there is no stencil.
 	data  []byte
 	holes []hole
+	// text is where the data that last fitted has its text, if it has just one.
+	text span
 }
 
 type hole struct {
@@ -48,7 +50,7 @@ func (st *stencil) fits(data []byte) bool {
 // fitsThrough lets data differ in the holes known to vary, or else in all, and then notes which do.
 func (st *stencil) fitsThrough(data []byte, all bool) bool {
 	s := scanner{data: data}
-	i, from := 0, 0
+	i, from, texts := 0, 0, 0
 	for at := range st.holes {
 		h := &st.holes[at]
 		if !h.varies && !all {
@@ -58,13 +60,20 @@ func (st *stencil) fitsThrough(data []byte, all bool) bool {
 			return false
 		}
 		start := i + h.start - from
-		if i = s.value(start, h.depth); i == failed || h.text && (data[start] != '"' || i-start == len(`""`)) {
+		i = s.value(start, h.depth)
+		if i == failed || h.text && (data[start] != '"' || i-start == len(`""`)) {
 			return false
+		}
+		if h.text {
+			st.text, texts = span{start, i}, texts+1
 		}
 		h.varies, from = h.varies || !bytes.Equal(data[start:i], st.data[h.start:h.end]), h.end
 	}
 	if !bytes.HasPrefix(data[i:], st.data[from:]) {
 		return false
+	}
+	if texts != 1 {
+		st.text = span{}
 	}
 	i = s.skipSpace(i + len(st.data) - from)
 	return i == len(data)-1 && data[i] == '}'

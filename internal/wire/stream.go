@@ -54,8 +54,8 @@ type Stream struct {
 	eventful bool
 	stencil  stencil
 
-	wantsUsage, background bool
-	finished, endsAtClose  bool
+	wantsUsage, background       bool
+	finished, ended, endsAtClose bool
 	// owesEvent says that the client needs an event that comes after the finish.
 	owesEvent bool
 	// explained says that the finish gave a reason for which there may be no output, such as a limit.
@@ -79,6 +79,7 @@ func (s *Stream) Classify(event Event) Kind {
 		s.outputs++
 		return Output
 	}
+	s.stencil.text = span{}
 	trimmed := bytes.TrimSpace(event.Data)
 	switch {
 	case len(trimmed) == 0:
@@ -104,9 +105,18 @@ func (s *Stream) Classify(event Event) Kind {
 			s.stencil.keep(trimmed)
 		}
 	case End:
-		s.finished = true
+		s.finished, s.ended = true, true
 	}
 	return kind
+}
+
+// RepeatedText returns the text, in its quotes, of the output just classified, if
+// that differs in nothing else of note from the event before it. Otherwise it is nil.
+func (s *Stream) RepeatedText(event Event) []byte {
+	if at := s.stencil.text; at.end > 0 {
+		return event.Data[at.start:at.end]
+	}
+	return nil
 }
 
 // done accepts [DONE] as the end of output on the APIs that define it, even
@@ -116,10 +126,14 @@ func (s *Stream) done() Kind {
 		s.finished = true
 	}
 	if s.finished {
+		s.ended = true
 		return End
 	}
 	return Keepalive
 }
+
+// Begun reports whether there has been output, or the end of an answer that has none.
+func (s *Stream) Begun() bool { return s.outputs > 0 || s.ended }
 
 // Finished reports whether the answer is whole, even if its last event is yet to come.
 func (s *Stream) Finished() bool { return s.finished }

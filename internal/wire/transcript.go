@@ -2,35 +2,39 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
 )
 
 // maxTranscriptBytes bounds the text that is kept. A longer answer is not continued.
 const maxTranscriptBytes = 1 << 20
 
 // Transcript is the plain text that a client has been given of one streamed
-// answer, from which another target can carry on. It keeps the request's body.
+// answer, from which another target can carry on.
 //
-// Each attempt records into a copy of its own, made by [Transcript.Fork], so
-// any number of attempts may start from one Transcript at once.
+// Each continuation records into a copy of its own, made by [Transcript.Continue],
+// so any number of them may start from one Transcript at once.
 type Transcript struct {
-	request *Request
+	api *resumption
 	// limit is the lowest output limit in the request, or unlimited.
 	limit int
-	// closedTurn says that the first target took a trailing assistant message for a finished turn.
-	closedTurn bool
+	// firstStyle is the first target's way of resuming.
+	firstStyle string
 
 	text []byte
 	// tokens counts the output, and wordTokens the same without its trailing whitespace.
 	tokens, wordTokens int
 	// prompt is the size of the caller's prompt, if the first target reported it.
 	prompt int
-	// identity holds the raw values of identityFields.
-	identity [len(identityFields)]string
+	// identity is what names the answer in the first part's events.
+	identity []setting
+	// sequence is the number of the latest event, on an API that numbers them.
+	sequence int
+	// plain says that the latest event brought text and nothing else of note.
+	plain bool
 	// closed says that the answer has finished, or is more than plain text, or is too long.
 	closed bool
 
@@ -38,74 +42,101 @@ type Transcript struct {
 	seam *seam
 }
 
-// identityFields are the same in every chunk of a stream.
-var identityFields = [...]string{"id", "created", "model"}
-
-// NewTranscript returns an empty transcript, or nil when such a request is never continued.
-func NewTranscript(r *Request) *Transcript {
-	limit, ok := resumable(r)
-	if !ok {
-		return nil
-	}
-	return &Transcript{request: r, limit: limit}
+// part is what one event adds to an answer.
+type part struct {
+	// text is the output, found at textPath.
+	text, textPath string
+	// prompt and reported are the target's own counts so far of its input and output, or 0.
+	prompt, reported int
+	// opens marks an event that only leads up to the text, and closes one after which there is no more of it.
+	opens, closes bool
+	// foreign marks output other than the plain text of one answer.
+	foreign bool
 }
+
+// Closed reports whether nothing that may yet come could be continued.
+func (t *Transcript) Closed() bool { return t.closed }
+
+// Close gives up on continuing the answer. A continuation keeps its text, which its last events may repeat.
+func (t *Transcript) Close() {
+	t.closed = true
+	if t.seam == nil {
+		t.text, t.identity = nil, nil
+	}
+}
+
+// Size is the memory that the text takes.
+func (t *Transcript) Size() int { return cap(t.text) }
 
 // Continuable reports whether there is unfinished plain text, and room for more of it.
 func (t *Transcript) Continuable() bool {
-	// Chat templates rewrite reasoning that is inline in an assistant message.
-	return !t.closed && len(t.text) > 0 && t.tokens < t.limit && !bytes.Contains(t.text, []byte("think>"))
+	return !t.closed && len(t.text) > 0 && t.tokens < t.limit
 }
-
-// Begun reports whether the client has been given output, so that a further attempt is a continuation.
-func (t *Transcript) Begun() bool { return t.closed || len(t.text) > 0 }
 
 // Tokens counts the output so far, over all parts.
 func (t *Transcript) Tokens() int { return t.tokens }
 
-// Record takes an event that is valid and no error, and returns what the client
-// gets for it: the event itself in a first part, and perhaps nothing in a continuation.
+// Record takes an event that is valid and no error, and returns what the client gets for
+// it: the event itself in a first part, and in a continuation perhaps nothing, or several events.
 func (t *Transcript) Record(event Event) []byte {
-	if t.closed && t.seam == nil {
-		return event.Raw
-	}
-	c := readChunk(event.Data)
-	if !c.root.IsObject() {
-		t.closed = t.closed || string(bytes.TrimSpace(event.Data)) == "[DONE]"
-		return event.Raw
-	}
 	if t.seam != nil {
-		return t.splice(c)
+		return t.splice(event)
 	}
-	if len(t.text) == 0 && c.text != "" {
-		// Azure opens with a chunk in which these are empty.
-		for i, field := range identityFields {
-			t.identity[i] = strings.Clone(c.root.Get(field).Raw)
-		}
+	if t.closed || len(event.Data) == 0 {
+		return event.Raw
 	}
-	t.prompt = cmp.Or(count(c.usage, "prompt_tokens"), t.prompt)
-	t.add(c, c.text, 0)
+	root := gjson.ParseBytes(event.Data)
+	p := t.read(root)
+	t.api.note(t, root, p)
+	t.prompt, t.plain = max(t.prompt, p.prompt), p.text != ""
+	t.add(p, p.text, 0)
 	return event.Raw
 }
 
-// add counts a chunk's tokens and keeps the text that the client gets of it.
-// Earlier is the output of the parts before this one.
-func (t *Transcript) add(c chunk, given string, earlier int) {
-	if c.reported > 0 {
-		t.tokens = earlier + c.reported
-	} else if c.text != "" {
-		t.tokens += leastTokens(c.text)
+// RecordRepeat spares Record the parsing of an event that Stream.RepeatedText has
+// read. It reports whether it took the event, which the client then gets as it is.
+func (t *Transcript) RecordRepeat(quoted []byte) bool {
+	if !t.plain || t.closed || quoted == nil {
+		return false
+	}
+	text := quoted[1 : len(quoted)-1]
+	if bytes.IndexByte(text, '\\') >= 0 {
+		text = []byte(unquote(quoted))
+	}
+	t.sequence++
+	t.add(part{text: string(text)}, string(text), 0)
+	return true
+}
+
+func (t *Transcript) read(event gjson.Result) part {
+	if !event.IsObject() {
+		return part{closes: true} // [DONE]
+	}
+	return t.api.read(event)
+}
+
+// add counts a part's tokens and keeps the text that the client gets of it.
+// Earlier is the output of the targets before this one.
+func (t *Transcript) add(p part, given string, earlier int) {
+	if p.reported > 0 {
+		t.tokens = earlier + p.reported
+	} else if p.text != "" {
+		t.tokens += leastTokens(p.text)
 	}
 	if strings.TrimSpace(given) != "" {
-		if t.wordTokens = t.tokens; t.seam != nil {
+		t.wordTokens = t.tokens
+		if t.seam != nil {
 			// Whitespace that was written twice is in the text once.
 			t.wordTokens -= earlier - t.seam.inPrompt
 		}
 	}
-	if t.closed = t.closed || c.finished || c.foreign || len(t.text)+len(given) > maxTranscriptBytes; t.closed {
-		t.text = nil
-		return
-	}
 	t.text = append(t.text, given...)
+	// Chat templates rewrite reasoning that is inline in an assistant message.
+	const reasoningTag = "think>"
+	reasons := bytes.Contains(t.text[max(0, len(t.text)-len(given)-len(reasoningTag)):], []byte(reasoningTag))
+	if p.closes || p.foreign || reasons || len(t.text) > maxTranscriptBytes {
+		t.Close()
+	}
 }
 
 // leastTokens counts a delta. Most hold one token, but a busy server joins several, and no token spans two words.
@@ -117,63 +148,33 @@ func leastTokens(delta string) int {
 	return max(1, words)
 }
 
-// chunk is what matters to a transcript in one event of chat or completions.
-type chunk struct {
-	root, usage gjson.Result
-	// text is the output, found at textPath.
-	text, textPath string
-	// reported is the target's own count of its output so far, or 0.
-	reported int
-	// foreign says that there is output other than the plain text of one choice.
-	hasRole, finished, foreign bool
+// setting is the raw value at a path of an event. It is empty where there is none.
+type setting struct{ path, raw string }
+
+// remember keeps the values at these paths for the continuation.
+func (t *Transcript) remember(event gjson.Result, paths ...string) {
+	t.identity = slices.Grow(t.identity, len(paths))
+	for _, path := range paths {
+		t.identity = append(t.identity, setting{path, strings.Clone(event.Get(path).Raw)})
+	}
 }
 
-func readChunk(data []byte) chunk {
-	c := chunk{root: gjson.ParseBytes(data)}
-	c.root.ForEach(func(key, value gjson.Result) bool {
-		switch key.Str {
-		case "choices":
-			value.ForEach(func(position, choice gjson.Result) bool {
-				c.foreign = c.foreign || position.Num > 0
-				choice.ForEach(c.takeChoiceField)
-				return true
-			})
-		case "usage":
-			c.usage, c.reported = value, max(c.reported, count(value, "completion_tokens"))
-		case "timings": // llama.cpp
-			c.reported = max(c.reported, count(value, "predicted_n"))
+func (t *Transcript) remembered(path string) string {
+	for _, s := range t.identity {
+		if s.path == path {
+			return s.raw
 		}
-		return true
-	})
-	return c
+	}
+	return ""
 }
 
-func (c *chunk) takeChoiceField(key, value gjson.Result) bool {
-	switch {
-	case isEmpty(value):
-	case key.Str == "delta":
-		value.ForEach(c.takeDeltaField)
-	case key.Str == "text" && value.Type == gjson.String:
-		c.text, c.textPath = value.Str, "choices.0.text"
-	case key.Str == "finish_reason":
-		c.finished = true
-	case key.Str == "index":
-		c.foreign = c.foreign || value.Int() != 0
-	case slices.Contains([]string{"text", "logprobs", "token_ids"}, key.Str):
-		c.foreign = true
+// withRaw sets a value in a JSON object, or deletes it when raw is empty.
+func withRaw(object, path, raw string) string {
+	// sjson fails only on a malformed path, and ours are constants.
+	if raw == "" {
+		object, _ = sjson.Delete(object, path)
+	} else {
+		object, _ = sjson.SetRaw(object, path, raw)
 	}
-	return true
-}
-
-func (c *chunk) takeDeltaField(key, value gjson.Result) bool {
-	switch {
-	case key.Str == "role":
-		c.hasRole = true
-	case isEmpty(value):
-	case key.Str == "content" && value.Type == gjson.String:
-		c.text, c.textPath = value.Str, "choices.0.delta.content"
-	default:
-		c.foreign = true
-	}
-	return true
+	return object
 }
