@@ -3,10 +3,12 @@ package admission
 import (
 	"container/list"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/hedge"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/liveness"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/progress"
 )
@@ -37,6 +39,11 @@ type Attempt struct {
 	// timeout bounds a probe's wait.
 	timeout time.Duration
 
+	// rejection is set while its blame is in question, and abandon until its call has been given up.
+	rejection *liveness.Rejection
+	abandon   atomic.Pointer[func()]
+	// hung says that it has counted towards finding that its target hangs. onDemand marks a probe sent to settle a doubt.
+	hung, onDemand        bool
 	progress              progress.Meter
 	startedAt, answeredAt time.Time
 	result                Result
@@ -155,6 +162,7 @@ func (a *Attempt) FirstToken(now time.Time) bool {
 	}
 	if !a.answered() && a.result == "" {
 		a.answeredAt = now
+		a.observeLife(now)
 		a.observeFirstToken(now)
 	}
 	return a.answered()
@@ -218,6 +226,7 @@ func (a *Attempt) finish(outcome Outcome, now time.Time) {
 		a.observeProbe(outcome, now)
 	} else {
 		a.stopWaiting()
+		b.deployment.liveness.Advanced(a.progress.Read().AdvancedAt)
 		a.observeEnd(outcome, now)
 		if r.q.Background {
 			b.target.jobs.End(now)

@@ -32,14 +32,14 @@ func (t timing) late() bool { return t.beaten || t.took > t.allowed }
 
 func (t timing) share() float64 { return float64(t.took) / float64(t.allowed) }
 
-// observe gives the breaker one observation, with its timing if it has one. Every exclusion happens here.
+// observe gives the breaker one observation, with its timing if it has one.
 func (b *backend) observe(check breaker.Check, bad bool, t timing, now time.Time) {
 	b.endRamp(now)
 	why := b.breaker.Observe(check, bad, b.route.class.hysteresis, now)
 	if why == "" {
 		return
 	}
-	d := Decision{Kind: string(Excluded), Class: b.route.class.Name, Gate: GateReadiness, Reason: why}
+	d := Decision{Gate: GateReadiness, Reason: why}
 	if t.objective != nil {
 		form := "; the last took at least %s, against %s"
 		if t.beaten {
@@ -48,6 +48,12 @@ func (b *backend) observe(check breaker.Check, bad bool, t timing, now time.Time
 		d.Gate, d.Objective, d.Measured, d.Threshold = GateTail, t.objective.String(), t.took, t.allowed
 		d.Reason += fmt.Sprintf(form, stats.Round(t.took), stats.Round(t.allowed))
 	}
+	b.exclude(d, now)
+}
+
+// exclude follows every exclusion by the breaker: it makes it known, and strands the attempts that wait at the target.
+func (b *backend) exclude(d Decision, now time.Time) {
+	d.Kind, d.Class = string(Excluded), b.route.class.Name
 	b.decide(d, now)
 	b.forget()
 	b.target.jobs.Restart()
@@ -100,7 +106,7 @@ func (b *backend) troubled() bool {
 			return true
 		}
 	}
-	return b.beaten || b.deployment.overdueRun >= stallRun || b.breaker.Excluded()
+	return b.beaten || b.deployment.overdueRun >= stallRun || b.deployment.liveness.Suspect() || b.breaker.Excluded()
 }
 
 // upstreamName is the target's name for the model that a client asked for.

@@ -10,6 +10,9 @@ import (
 // watch follows the attempts that have no first token, of which current began last, and starts a backup when one is due.
 func (r *Race) watch(current *Attempt, now time.Time) Step {
 	q := &r.q
+	if current.rejection != nil {
+		return Step{Action: Wait} // a rejection in question is sent nowhere else
+	}
 	var review time.Time
 	for _, a := range q.attempts {
 		if a.waits && q.objective != nil {
@@ -19,18 +22,20 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 	waitUntil := func(t time.Time) Step { return Step{Action: Wait, Until: stats.Earliest(review, t)} }
 	// After an exclusion or a failed backup the need is no longer a guess: it waits for no time and no budget.
 	certain := current.stranded || current != q.attempts[len(q.attempts)-1]
-	if !q.mayBackUp() || !certain && !q.hedges() {
+	// A call that slowness never moves leaves a dead target at once.
+	urgent := certain || !q.hedges() && current.backend.deployment.liveness.Dead()
+	if !q.mayBackUp() || !urgent && !q.hedges() && !q.hedgesAt(current.backend) {
 		return waitUntil(time.Time{})
 	}
 	timing := q.hedgeTiming(current)
-	if !certain && now.Before(timing.Earliest()) {
+	if !urgent && now.Before(timing.Earliest()) {
 		return waitUntil(timing.Earliest())
 	}
 	backup := r.candidates(now).backupFor(q, current, now)
 	if backup == nil || current.inBacklog(now) {
 		return waitUntil(timing.Poll(now))
 	}
-	if needed := q.moveTo(backup.backend, now).total(); !certain && now.Before(timing.Due(needed)) {
+	if needed := q.moveTo(backup.backend, now).total(); !urgent && now.Before(timing.Due(needed)) {
 		return waitUntil(timing.NextLook(needed, now))
 	}
 	if !certain && !r.draw(now) {
@@ -55,6 +60,12 @@ func (q *query) mayBackUp() bool {
 
 // hedges reports whether slowness alone is reason enough.
 func (q *query) hedges() bool { return q.objective != nil && (q.Stream || q.class.Hedge == HedgeAll) }
+
+// hedgesAt reports that a call which is not streamed may have a backup for the sake of its objective.
+// That it is long is no reason, but that nothing at all comes from its target is.
+func (q *query) hedgesAt(b *backend) bool {
+	return q.objective != nil && b.deployment.liveness.Suspect()
+}
 
 func (q *query) hedgeTiming(a *Attempt) hedge.Timing {
 	return hedge.Timing{

@@ -73,7 +73,10 @@ func (a *Attempt) markOverdue(now time.Time) {
 	if !q.sizeKnown || !a.counts() || q.Background {
 		return
 	}
-	d.overdueRun++
+	// Whether a call that is not streamed is long cannot be guessed.
+	if a.streamed || !a.pace.guessed {
+		d.overdueRun++
+	}
 	if a.pace.guessed || d.learned.Over(a.level, now) || a.inBacklog(now) {
 		return
 	}

@@ -174,6 +174,9 @@ func (c *candidate) assess(q *query, now time.Time) Assessment {
 	for i, reason := range [...]string{c.policyReason(q), c.readinessReason(q, now), c.tailReason(q, f, now), c.capacityReason(q, now), c.failoverReason(q)} {
 		a.Verdicts[i].Reason = reason
 	}
+	if c.readiness == failing && c.dead {
+		a.Verdicts[1].Code = string(stalled) // no error has shown: it is silent
+	}
 	if c.status.Excluded {
 		a.State = Excluded
 	} else if c.status.RampShare < 1 {

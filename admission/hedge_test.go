@@ -18,6 +18,8 @@ func TestBackupStartsAtTheLastMomentThatMeetsTheObjective(t *testing.T) {
 		backup := w.assess(e.Backup).Budget
 		wantBetween(t, "the planned hedge", e.HedgeAfter+backup.Tail+backup.Reserve, limit-50*ms, limit)
 		local.failLive(fault{stall: true})
+		// The backup is timed for its p95, which one draw in twenty would miss.
+		w.server(e.Backup).firstToken = constant(200 * ms)
 		c := w.ask(func(c *call) { c.Conversation = 1 })
 		wantPath(t, c, "local", e.Backup)
 		wantBetween(t, "the backup's start", c.startedAt[1], e.HedgeAfter-60*ms, e.HedgeAfter+60*ms)

@@ -8,6 +8,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/breaker"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/latency"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/liveness"
 )
 
 // Ledger holds evidence and state, apart from any policy, so that they outlive
@@ -34,6 +35,8 @@ type server struct {
 	gauge limit.Gauge
 	jobs  limit.Jobs
 	link  Link
+	// aliveAt is the last sign of life from any of its models.
+	aliveAt time.Time
 	// dependency names one that does not answer, and credential says why there is none. Each is empty when all is well.
 	dependency, credential string
 }
@@ -83,11 +86,13 @@ type deployment struct {
 	// conversations remembers roughly which ones it has served.
 	conversations *[conversationsKept]uint64
 	// normal has a line for the first token and one for the total time.
-	normal   [2]latency.Line
-	learned  limit.Learned
-	quotas   limit.Quotas
-	outcomes outcomeRates
-	probing  probing
+	normal     [2]latency.Line
+	learned    limit.Learned
+	quotas     limit.Quotas
+	outcomes   outcomeRates
+	probing    probing
+	liveness   liveness.Detector
+	rejections liveness.Rejections
 }
 
 // key names a piece of state. Each kind fills in the fields that tell it apart.

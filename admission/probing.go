@@ -42,6 +42,8 @@ type probing struct {
 	suspect bool
 	// refused says that the target rejects the probe itself.
 	refused bool
+	// passed says that a probe has been answered, so that it is known to be good. useless says that it is known not to be.
+	passed, useless bool
 }
 
 // Probe is a small inference that is due.
@@ -61,35 +63,70 @@ func (b *backend) probesTell(since, now time.Time) bool {
 	return b.target.probed() && !b.deployment.probing.refused && (stats.Within(b.probedAt, now, lapse) || stats.Within(since, now, lapse))
 }
 
-// NextProbe returns a probe of the target if one is due. The caller sends it and reports on its attempt as on any other.
+// NextProbe looks at the target's calls, and returns a probe if one is due. The caller sends it and reports
+// on its attempt as on any other. Call it many times a second, also for a target that is never probed.
 func (m *Monitor) NextProbe(now time.Time) (Probe, bool) {
-	if !m.target.probed() {
-		return Probe{}, false
-	}
 	m.router.lock()
 	defer m.router.unlock()
 	for _, b := range m.target.backends {
-		d, p := b.deployment, &b.deployment.probing
-		p.firstAskedAt = stats.Earliest(p.firstAskedAt, now)
-		// A probe may begin while earlier ones still stream, or slow answers would delay a return. A small server would queue it, and seem late.
-		if b != b.siblings[0] || p.running > 0 && (p.unanswered > 0 || p.running >= min(mostProbes, d.mostAnswering/2)) {
+		if b != b.siblings[0] {
 			continue
 		}
-		plan := b.planProbe(now)
-		jitter := 1 + probeJitter*(stats.UnitHash(p.sent, m.target.seed)-0.5)
-		cooldown := d.quotas.Cooldown(limit.Key{Model: plan.model})
-		if plan.interval == 0 || stats.Within(p.startedAt, now, stats.Scale(plan.interval, jitter)) || cooldown.Running(now) && !cooldown.Held {
+		b.reviewLiveness(now)
+		// One probe at a time waits for its first token.
+		if !m.target.probed() || b.deployment.probing.unanswered > 0 {
 			continue
 		}
-		if b.usableSlots(now) == 0 {
-			// An excluded target has no other demand, and would never get from the fleet the slot that it needs to return.
-			b.miss(0, now)
+		if probe, due := b.probeOnDemand(now); due {
+			return probe, true
 		}
-		if min(b.freeSlots(now)) > 0 {
-			return b.startProbe(plan, now), true
+		if probe, due := b.routineProbe(now); due {
+			return probe, true
 		}
 	}
 	return Probe{}, false
+}
+
+// probeOnDemand settles a doubt about a rejection or a silence.
+func (b *backend) probeOnDemand(now time.Time) (Probe, bool) {
+	d := b.deployment
+	rejected := d.questioned()
+	if wanted := rejected != nil && b.canProbe(1, now) || d.liveness.WantsProbe(now) && b.canProbe(0, now); !wanted {
+		return Probe{}, false
+	}
+	plan := b.planProbe(now)
+	if rejected != nil {
+		plan.model, plan.api = rejected.Model(), rejected.api
+	}
+	if isWildcard(plan.model) || !d.liveness.Demand(now) {
+		return Probe{}, false
+	}
+	probe := b.startProbe(plan, now)
+	probe.onDemand = true
+	return probe, true
+}
+
+func (b *backend) routineProbe(now time.Time) (Probe, bool) {
+	d, p := b.deployment, &b.deployment.probing
+	p.firstAskedAt = stats.Earliest(p.firstAskedAt, now)
+	// A probe may begin while earlier ones still stream, or slow answers would delay a return. A small server would queue it, and seem late.
+	if p.running > 0 && p.running >= min(mostProbes, d.mostAnswering/2) {
+		return Probe{}, false
+	}
+	plan := b.planProbe(now)
+	jitter := 1 + probeJitter*(stats.UnitHash(p.sent, b.target.seed)-0.5)
+	cooldown := d.quotas.Cooldown(limit.Key{Model: plan.model})
+	if plan.interval == 0 || stats.Within(p.startedAt, now, stats.Scale(plan.interval, jitter)) || cooldown.Running(now) && !cooldown.Held {
+		return Probe{}, false
+	}
+	if b.usableSlots(now) == 0 {
+		// An excluded target has no other demand, and would never get from the fleet the slot that it needs to return.
+		b.miss(0, now)
+	}
+	if min(b.freeSlots(now)) <= 0 {
+		return Probe{}, false
+	}
+	return b.startProbe(plan, now), true
 }
 
 func (b *backend) startProbe(plan probePlan, now time.Time) Probe {
@@ -98,6 +135,7 @@ func (b *backend) startProbe(plan probePlan, now time.Time) Probe {
 		p.burst = 0
 	}
 	a.timeout = plan.timeout + a.setup + a.grace
+	b.deployment.liveness.ProbeSent(a.clockStart())
 	p.running, p.unanswered, p.sent, p.startedAt = p.running+1, p.unanswered+1, p.sent+1, now
 	return Probe{Attempt: a, API: a.api, Timeout: a.timeout}
 }
@@ -161,9 +199,11 @@ func (a *Attempt) observeProbe(outcome Outcome, now time.Time) {
 	if !a.answered() {
 		p.unanswered--
 	}
+	a.settleDoubts(outcome)
 	rightAPI := d.mayServe(a.api) && slices.ContainsFunc(b.siblings, func(s *backend) bool { return s.route.traffic.api == a.api })
 	switch {
-	case a.result == Cancelled:
+	case a.result == Cancelled, a.onDemand && (a.result == Completed || a.result == Rejected && !p.useless):
+		// A probe on demand settles its doubt. It is sent when the target looks worst, so its time is no fair sample.
 		return
 	case a.result != Completed && a.result != Empty && !a.result.blamesTarget(), a.result == NotServed && !rightAPI:
 		// The probe is at fault: its prompt, or its guess at the model's API.
@@ -171,8 +211,8 @@ func (a *Attempt) observeProbe(outcome Outcome, now time.Time) {
 		return
 	}
 	p.refused, p.burst = false, p.burst+1
-	// A probe that queued behind our own traffic says only that the target is busy.
-	if a.result == TimedOut && a.crowded(now) {
+	// A probe that may have queued behind our own traffic says only that the target is busy.
+	if a.result == TimedOut && (a.crowded(now) || a.targetLevel > 0 && d.running.Len() > 0 && !d.liveness.Dead()) {
 		return
 	}
 	a.cool(outcome.RetryAfter, now)

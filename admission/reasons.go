@@ -45,9 +45,11 @@ func (c *candidate) readinessReason(q *query, now time.Time) string {
 	case c.readiness == noCredential:
 		return c.credential
 	case c.readiness == cooling && c.cooldown.Held:
-		return fmt.Sprintf("its key is refused or out of credit; it is held out for another %s", stats.Round(c.cooldown.Until.Sub(now)))
+		return fmt.Sprintf("it refuses the key or every request, or is out of credit; it is held out for another %s", stats.Round(c.cooldown.Until.Sub(now)))
 	case c.readiness == cooling:
 		return fmt.Sprintf("it is cooling down for another %s", stats.Round(c.cooldown.Until.Sub(now)))
+	case c.readiness == stalled && c.dead:
+		return d.liveness.Death()
 	case c.readiness == failing:
 		return c.breaker.Describe(q.class.hysteresis, now)
 	case c.readiness == stalled:

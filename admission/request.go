@@ -29,6 +29,10 @@ type Request struct {
 	Unfit map[string]string
 	// Credential is a hash of the caller's own key, or 0 without one.
 	Credential uint64
+	// Caller is a hash of who sent the request, or 0 where callers cannot be told apart.
+	Caller uint64
+	// Recourse says that the request can still be served if its race fails, so that it need not wait for a dead target.
+	Recourse bool
 	// Reduced marks a capped or trimmed request. It proves no objective and
 	// teaches no normal times, but its failures and lateness count.
 	Reduced bool
@@ -84,6 +88,8 @@ func (r Result) blamesTarget() bool { return r == Failed || r == TimedOut || r.d
 // Outcome describes the end of an attempt.
 type Outcome struct {
 	Result Result
+	// Unexplained marks a rejection in words that nobody knows.
+	Unexplained bool
 	// RetryAfter is the pause that the target asked for, or 0.
 	RetryAfter time.Duration
 	// Streaming is the time spent waiting on the target after the first token,

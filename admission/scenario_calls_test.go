@@ -174,8 +174,10 @@ func callIncidents() []callIncident {
 	thoughtful := atRates([]float64{0.2, 2, 10}, lost(0), noExclusion, sentTwice(10), sentTwiceAtFirst(10), sentAway(10))
 	onFailure := func(st *stage) { st.near.UseOn, st.far.UseOn = OnFailure, OnFailure }
 	mixedLengths := func(st *stage) {
+		// The longest answer ends before its simulated caller gives up.
+		const longest = 1200
 		st.edit = func(c *call) {
-			c.Stream, c.MaxOutput, c.output = false, 0, int(logNormal(20, 1.2)(c.world.arrivals))+1
+			c.Stream, c.MaxOutput, c.output = false, 0, min(int(logNormal(20, 1.2)(c.world.arrivals))+1, longest)
 		}
 	}
 	onePause := func(st *stage) {
@@ -206,7 +208,7 @@ func callIncidents() []callIncident {
 		{"plain-freeze", steps(noClass, plainCalls, freeze), usual, plain, moved},
 		{"plain-hang-probes-pass", steps(noClass, plainCalls, hangLive), usual, plain, atRates(anyRate, lost(0), movedWithin(time.Minute))},
 		{"embeddings-freeze", steps(noClass, embeddings, freeze), usual, plain, moved},
-		{"freeze-use-on-failure", steps(noClass, onFailure, freeze), usual, sec, atRates(anyRate, lost(0), movedWithin(30*sec))},
+		{"freeze-use-on-failure", steps(noClass, longAnswers, onFailure, freeze), usual, sec, atRates(anyRate, lost(0), movedWithin(30*sec))},
 		{"slow-tokens", steps(totalObjective, slowTokens), 2 * sec, sec, atRates(busy, missedTotal(5))},
 		{"wide-tails-stall", steps(wideTails, stall), usual, sec, atRates(busy, missedFirstToken(5))},
 		{"thinking-in-silence", steps(noClass, thinking(false)), usual, sec, thoughtful},
@@ -219,6 +221,9 @@ func (i callIncident) play(s setting, seed uint64) (calls []*call, exclusions in
 	st := newStage(s)
 	for _, step := range i.steps {
 		step(st)
+	}
+	for _, server := range st.servers() {
+		server.tick = 50 * ms
 	}
 	w := newWorld(seed, st.classes, st.servers()...)
 	w.onDone = func(c *call) {

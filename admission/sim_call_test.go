@@ -154,8 +154,10 @@ func (c *call) start(a *Attempt) {
 			c.hear()
 		}
 	}
+	a.Progress().SetRescuable(c.reopens)
+	a.OnAbandon(func() { w.after(0, j.giveUp) })
 	j.onEnd = func(outcome Outcome) {
-		if !c.reopens || outcome.Result != Failed {
+		if !c.reopens || outcome.Result != Failed && outcome.Result != TimedOut {
 			c.finish(outcome.Result)
 			return
 		}

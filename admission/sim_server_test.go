@@ -56,6 +56,8 @@ type server struct {
 	// prefill is per prompt token, and tokenGap per output token.
 	prefill, tokenGap time.Duration
 	fault             func(*job) fault
+	// tick is how often its monitor is asked. Unless set, that is less often than the proxy does, which saves time.
+	tick time.Duration
 	// ignoresCancel keeps working on abandoned jobs. neverWarm gets no connections in advance.
 	ignoresCancel, gauges, neverWarm bool
 
@@ -64,6 +66,8 @@ type server struct {
 	open, idle    int
 	held, maxHeld int
 	probes        int
+	// streaming is the latest answer to begin that is not followed token by token, and does not pause.
+	streaming *job
 }
 
 // machine is the part of a server that all instances share.
@@ -152,13 +156,40 @@ func (s *server) run(j *job) {
 	w.after(wait+streaming, func() { s.release(j) })
 	j.work(s.roundTrip+wait, func() {
 		j.answered = true
+		j.advance()
 		j.onToken()
 		if j.streamed && j.onProgress != nil {
 			j.stream(j.output, s.tokenGap+f.drag, f.pause, outcome)
 			return
 		}
-		j.work(streaming, func() { j.end(outcome) })
+		if j.streamed && !j.probe && f.pause == 0 {
+			s.streaming = j
+		}
+		j.work(streaming, func() {
+			j.advance()
+			j.end(outcome)
+		})
 	})
+}
+
+// advance reports a token as the relay does. An answer that is not followed token by token is never awaited.
+func (j *job) advance() {
+	meter, now := j.attempt.Progress(), j.server.world.now()
+	meter.Advance(1, false, now)
+	if j.onProgress != nil {
+		meter.Await(now)
+	}
+}
+
+// giveUp ends a job whose target admission has found dead.
+func (j *job) giveUp() {
+	if j.ended {
+		return
+	}
+	j.abandon(TimedOut)
+	if j.answered {
+		j.onEnd(Outcome{Result: TimedOut})
+	}
 }
 
 func (s *server) isOut() bool { return s.world.clock >= s.outage.from && s.world.clock < s.outage.to }
@@ -186,6 +217,7 @@ func (j *job) stream(left int, gap, pause time.Duration, outcome Outcome) {
 		return
 	}
 	j.work(gap+pause, func() {
+		j.advance()
 		j.onProgress()
 		j.stream(left-1, gap, 0, outcome)
 	})
@@ -235,6 +267,9 @@ func (j *job) abandon(result Result) {
 
 func (s *server) probe() {
 	w := s.world
+	if j := s.streaming; j != nil && !j.ended && !s.isOut() {
+		j.attempt.Progress().Advance(0, false, w.now())
+	}
 	probe, due := w.monitor(s.Name).NextProbe(w.now())
 	if !due {
 		return

@@ -1,6 +1,7 @@
 package admission_test
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -105,9 +106,7 @@ func (t *timeline) instance(classes []Class, servers []*server) *world {
 	for _, s := range servers {
 		s.world = w
 		w.every(500*ms, s.report)
-		if s.ProbeInterval > 0 {
-			w.every(max(25*ms, s.ProbeInterval/100), s.probe)
-		}
+		w.every(cmp.Or(s.tick, max(25*ms, cmp.Or(s.ProbeInterval, 30*sec)/100)), s.probe)
 	}
 	return w
 }

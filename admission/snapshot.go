@@ -27,7 +27,9 @@ type snapshot struct {
 	dependency, credential string
 	cooldown               limit.Cooldown
 	cooling, stalled       bool
-	status                 breaker.Status
+	// dead says that it is silent to its calls and to a probe.
+	dead   bool
+	status breaker.Status
 	// trial says that the request would test an excluded target, in place of a probe.
 	trial bool
 	// awaitsTurn says that the target is returning, but not yet for this request.
@@ -113,8 +115,9 @@ func (c *candidate) place(q *query, home *backend) {
 
 func (c *candidate) readReadiness(q *query, now time.Time) {
 	c.dependency, c.credential = c.target.dependency, c.target.credential
+	c.dead = c.deployment.liveness.Dead()
 	c.cooldown = c.deployment.quotas.Cooldown(q.quotaKey(c.backend))
-	c.cooling, c.stalled, c.status = c.cooldown.Running(now), c.deployment.stalled(), c.breakerStatus(now)
+	c.cooling, c.stalled, c.status = c.cooldown.Running(now), c.deployment.stalled() || c.dead, c.breakerStatus(now)
 	switch {
 	case c.status.Excluded:
 		c.trial = c.status.TrialDue && !q.Untimed && !c.probesTell(c.status.Since, now)
@@ -194,14 +197,12 @@ func (c *candidate) displacement() Displacement {
 		return OnFailure
 	case c.policy != pass, c.tried != nil && c.tried.result == TooLong:
 		return 0
-	case c.tried != nil && c.tried.result != "" && c.tried.result != Cancelled:
+	case c.tried != nil && c.tried.result != "" && c.tried.result != Cancelled, c.broken(), c.dead:
 		return OnFailure
 	case c.readiness == ramping && !c.status.Slow:
 		return OnFailure // what has not returned yet stays wherever it was let in
 	case c.tried != nil, c.readiness == stalled, c.readiness == ramping:
 		return OnSlow
-	case c.readiness != pass:
-		return OnFailure
 	case c.tail != pass, c.failover != pass, c.eased:
 		return OnSlow
 	case c.capacity != pass:

@@ -150,6 +150,19 @@ func (b *Breaker) tally(check Check, now time.Time) *tally {
 	return b.tallies[check]
 }
 
+// Trip excludes the target as failed, on evidence from elsewhere. It reports whether that is news.
+func (b *Breaker) Trip(why string, c Config, now time.Time) bool {
+	switch {
+	case !b.excluded:
+		b.exclude(false, why, c, now)
+	case b.slow:
+		b.slow, b.why, b.evidence = false, why, evidence{}
+	default:
+		return false
+	}
+	return true
+}
+
 // Retract takes back one recent bad observation, which proved to be the request's own fault.
 func (b *Breaker) Retract(check Check) {
 	if t := b.tallies[check]; t != nil {
