@@ -169,6 +169,9 @@ func (a *App) Start() error {
 				a.gateway.Log.Warn("watching a target", zap.String("target", target.Name), zap.Error(err))
 			},
 		}
+		if client.Credentials != nil {
+			options.CredentialProblem = client.CredentialProblem
+		}
 		a.background.Go(func() {
 			if err := probes.Run(ctx, options); err != nil {
 				options.OnError(err)

@@ -27,6 +27,10 @@ func parseTarget(s statement, at place) (config.Target, error) {
 		{usage: "region REGION", parse: setText(&t.Region)},
 		{usage: "provider NAME", parse: setText(&t.Provider)},
 		{usage: "api_key KEY", private: true, parse: setText(&t.APIKey)},
+		{usage: "credentials aws|google|azure", nests: true, parse: setCredentials(&t.Credentials)},
+		{usage: "lacks FEATURE...", repeats: true, parse: appendWords(&t.Lacks)},
+		{usage: "supports FEATURE...", repeats: true, parse: appendWords(&t.Supports)},
+		{usage: "drop_betas BETA...", repeats: true, parse: appendWords(&t.DropBetas)},
 		{usage: "header NAME VALUE", field: "headers", repeats: true, private: true, parse: setPair(&t.Headers, http.CanonicalHeaderKey)},
 		{usage: "apis API...", parse: setWords(&t.APIs)},
 		{usage: "auth bearer|HEADER", private: true, parse: setText(&t.Auth)},
@@ -60,6 +64,26 @@ func addModel(models *[]config.Model) func(statement, place) error {
 		})
 		*models = append(*models, m)
 		return err
+	}
+}
+
+func setCredentials(field **config.CredentialOptions) func(statement, place) error {
+	return func(s statement, at place) error {
+		o := &config.CredentialOptions{Cloud: s.args[0]}
+		*field = o
+		return parseBlock(s, at, []blockOption{
+			{usage: "file PATH", parse: setText(&o.File)},
+			{usage: "profile NAME", parse: setText(&o.Profile)},
+			{usage: "role ARN", parse: setText(&o.Role)},
+			{usage: "external_id ID", private: true, parse: setText(&o.ExternalID)},
+			{usage: "region REGION", parse: setText(&o.Region)},
+			{usage: "service NAME", parse: setText(&o.Service)},
+			{usage: "tenant ID", parse: setText(&o.Tenant)},
+			{usage: "client ID", parse: setText(&o.Client)},
+			{usage: "secret SECRET", private: true, parse: setText(&o.Secret)},
+			{usage: "authority URL", parse: setText(&o.Authority)},
+			{usage: "scope SCOPE", parse: setText(&o.Scope)},
+		})
 	}
 }
 

@@ -168,7 +168,7 @@ func TestCaddyfileSnippetsWorkInsideBlocks(t *testing.T) {
 // The examples name outside hosts, so they are validated and never run.
 func TestExamplesValidate(t *testing.T) {
 	for _, name := range []string{
-		"OPENAI_API_KEY", "GROQ_API_KEY", "AZURE_EASTUS_KEY", "AZURE_SWEDEN_KEY", "CLINIC_SECRET", "ANALYTICS_SECRET", "APP_KEY", "REDIS_PASSWORD",
+		"ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GROQ_API_KEY", "AZURE_EASTUS_KEY", "AZURE_SWEDEN_KEY", "CLINIC_SECRET", "ANALYTICS_SECRET", "APP_KEY", "REDIS_PASSWORD",
 	} {
 		t.Setenv(name, "example")
 	}

@@ -1,5 +1,5 @@
 // Package probes watches one target in the background: it runs small real
-// inferences, reads queue gauges, checks dependencies and keeps connections
+// inferences, reads queue gauges, checks dependencies and credentials, and keeps connections
 // warm. It only reports; the router judges.
 package probes
 
@@ -36,6 +36,8 @@ type Options struct {
 	// Warm keeps connections open for a shift: at most WarmLimit, unless that is 0.
 	Warm      bool
 	WarmLimit int
+	// CredentialProblem, if set, says why the target's credential cannot be had, or is empty.
+	CredentialProblem func() string
 	// OnError, if set, is told when the gauges become unreadable.
 	OnError func(error)
 }
@@ -54,6 +56,7 @@ func Run(ctx context.Context, options Options) error {
 		work.Go(func() { watchQueue(ctx, options) })
 	}
 	work.Go(func() { watchDependencies(ctx, options) })
+	work.Go(func() { watchCredential(ctx, options) })
 	// The first round measures what a new connection costs. A probe sent before
 	// that would record the cost as the target's tail.
 	w := warmer{Options: options}

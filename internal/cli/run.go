@@ -39,7 +39,12 @@ second, and so on. Without one, an https target at a provider's own host uses
 that provider's usual variable: OPENAI_API_KEY, ANTHROPIC_API_KEY,
 OPENROUTER_API_KEY, GROQ_API_KEY or AZURE_OPENAI_API_KEY. Azure keys belong to
 one resource, so that one goes only to the host in AZURE_OPENAI_ENDPOINT or,
-if that is unset, to the only Azure host given.`,
+if that is unset, to the only Azure host given. Gemini uses GEMINI_API_KEY.
+Bedrock (unless AWS_BEARER_TOKEN_BEDROCK is set), Vertex and Foundry use their
+cloud's usual chain of credentials.
+
+Each cloud has its own name for a model: --model NAME=FIRST,SECOND gives one for
+each --to, in order.`,
 		Example: "  caddy llm-failover run --to http://127.0.0.1:8000/v1 --to http://127.0.0.1:8001/v1 --model '*'",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -49,7 +54,7 @@ if that is unset, to the only Azure host given.`,
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.to, "to", nil, "a target's base `URL`, as an SDK would be given it; repeat for fallbacks")
-	flags.StringArrayVar(&f.models, "model", nil, "a model to serve: `NAME`, NAME=THEIRS or a pattern such as '*'; repeatable")
+	flags.StringArrayVar(&f.models, "model", nil, "a model to serve: `NAME`, NAME=THEIRS, NAME=FIRST,SECOND or a pattern such as '*'; repeatable")
 	flags.StringVar(&f.listen, "listen", defaultListen, "the `address` to listen on")
 	flags.DurationVar(&f.ttft, "ttft", 0, "the p95 objective for the first token (default 10s)")
 	flags.BoolVar(&f.admin, "admin", false, "open a private admin port for status, explain and drain; any user of this machine can control the proxy through it")
@@ -124,6 +129,8 @@ func announce(w io.Writer, proxy *embedded.Proxy, targets []target, remote bool)
 		key := "no key"
 		if t.keyVariable != "" {
 			key = "key from " + t.keyVariable
+		} else if t.cloud != "" {
+			key = string(t.cloud) + " credentials"
 		}
 		say(w, "  %s  %s://%s%s  (%s)\n", t.name(), t.url.Scheme, t.url.Host, t.url.EscapedPath(), key)
 	}
@@ -133,10 +140,6 @@ func announce(w io.Writer, proxy *embedded.Proxy, targets []target, remote bool)
 }
 
 func (f runFlags) config(targets []target) (embedded.Config, error) {
-	models, err := modelLines(f.models)
-	if err != nil {
-		return embedded.Config{}, err
-	}
 	lines := []string{"llm_failover {"}
 	for tier, t := range targets {
 		lines = append(lines, fmt.Sprintf("target %s %s {", t.name(), t.quotedURL), fmt.Sprintf("tier %d", tier))
@@ -145,6 +148,13 @@ func (f runFlags) config(targets []target) (embedded.Config, error) {
 		}
 		if t.keyVariable != "" {
 			lines = append(lines, "api_key {env."+t.keyVariable+"}")
+		}
+		if t.cloud != "" {
+			lines = append(lines, "credentials "+string(t.cloud))
+		}
+		models, err := modelLines(f.models, tier, len(targets))
+		if err != nil {
+			return embedded.Config{}, err
 		}
 		lines = append(lines, models...)
 		lines = append(lines, "}")
@@ -163,7 +173,8 @@ func (f runFlags) config(targets []target) (embedded.Config, error) {
 	return config, nil
 }
 
-func modelLines(models []string) ([]string, error) {
+// modelLines are those of the target at this place among so many.
+func modelLines(models []string, place, targets int) ([]string, error) {
 	if len(models) == 0 {
 		return nil, errors.New("no --model given; name the model that clients ask for, or use --model '*' for any")
 	}
@@ -171,6 +182,13 @@ func modelLines(models []string) ([]string, error) {
 	seen := map[string]bool{}
 	for _, model := range models {
 		names := strings.SplitN(model, "=", 2)
+		if len(names) == 2 && strings.Contains(names[1], ",") {
+			each := strings.Split(names[1], ",")
+			if len(each) != targets {
+				return nil, fmt.Errorf("--model %q has %d names for %d targets; give one for all, or one for each --to", model, len(each), targets)
+			}
+			names[1] = each[place]
+		}
 		line := "model"
 		for i := range names {
 			names[i] = strings.TrimSpace(names[i])

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -18,17 +20,19 @@ type target struct {
 	quotedURL   string
 	provider    string // a preset, or "" for a generic server
 	keyVariable string // or "" for no key
+	// cloud is whose usual chain of credentials stands in for a key, or is empty.
+	cloud provider.Cloud
 }
 
 func (t target) name() string { return "target-" + strconv.Itoa(t.position) }
 
 func (t target) ownKeyVariable() string { return "LLM_KEY_" + strconv.Itoa(t.position) }
 
-type provider struct{ preset, keyVariable string }
+type hosted struct{ preset, keyVariable string }
 
 var (
-	azure           = provider{"azure", "AZURE_OPENAI_API_KEY"}
-	providersByHost = map[string]provider{
+	azure           = hosted{"azure", "AZURE_OPENAI_API_KEY"}
+	providersByHost = map[string]hosted{
 		"api.openai.com":    {"openai", "OPENAI_API_KEY"},
 		"api.anthropic.com": {"anthropic", "ANTHROPIC_API_KEY"},
 		"openrouter.ai":     {"openrouter", "OPENROUTER_API_KEY"},
@@ -36,14 +40,35 @@ var (
 	}
 )
 
+// cloudHosts are tried in order. The first whose provider takes the URL's path is the one.
+var cloudHosts = []struct {
+	host *regexp.Regexp
+	hosted
+}{
+	{regexp.MustCompile(`^bedrock-(runtime(-fips)?\.[a-z]+(-[a-z]+)+-\d\.amazonaws\.com|mantle\.[a-z0-9-]+\.api\.aws)$`), hosted{"bedrock", bedrockKey}},
+	{regexp.MustCompile(`^bedrock-runtime(-fips)?\.[a-z]+(-[a-z]+)+-\d\.amazonaws\.com$`), hosted{"bedrock_invoke", bedrockKey}},
+	{regexp.MustCompile(`^([a-z0-9-]+-)?aiplatform(\.[a-z]+\.rep)?\.googleapis\.com$`), hosted{"vertex", ""}},
+	{regexp.MustCompile(`^[a-z0-9-]+\.services\.ai\.azure\.com$`), hosted{"foundry", ""}},
+	{regexp.MustCompile(`^generativelanguage\.googleapis\.com$`), hosted{"gemini", "GEMINI_API_KEY"}},
+}
+
+const bedrockKey = "AWS_BEARER_TOKEN_BEDROCK"
+
 // providerAt recognises only a provider's own https endpoint, since the answer
-// decides where its key is sent. Otherwise it returns the zero provider.
-func providerAt(u *url.URL) provider {
+// decides where its key is sent. Otherwise it returns the zero value.
+func providerAt(u *url.URL) hosted {
 	if u.Scheme != "https" || (u.Port() != "" && u.Port() != "443") {
-		return provider{}
+		return hosted{}
 	}
 	if strings.HasSuffix(hostOf(u), ".openai.azure.com") {
 		return azure
+	}
+	for _, known := range cloudHosts {
+		base := *u
+		base.Path = strings.TrimRight(base.Path, "/")
+		if _, err := provider.Named(known.preset).At(&base); err == nil && known.host.MatchString(hostOf(u)) {
+			return known.hosted
+		}
 	}
 	return providersByHost[hostOf(u)]
 }
@@ -72,6 +97,8 @@ func parseTargets(urls []string, getenv func(string) string) ([]target, error) {
 		switch known := providerAt(t.url); {
 		case getenv(t.ownKeyVariable()) != "", known == azure && hostOf(t.url) != azureHost:
 			targets[i].keyVariable = t.ownKeyVariable()
+		case known.preset != "" && (known.keyVariable == "" || known.keyVariable == bedrockKey && getenv(bedrockKey) == ""):
+			targets[i].cloud = provider.Named(known.preset).Cloud
 		default:
 			targets[i].keyVariable = known.keyVariable
 		}

@@ -28,7 +28,7 @@ var plainHeaders = append([]string{"Host", "Openai-Organization", "Openai-Projec
 func (e *Endpoint) holdsCredential() bool {
 	query := e.URL.Query()
 	query.Del("api-version")
-	return e.Key != nil || len(query) > 0 || e.hasClientCertificate() ||
+	return e.Key != nil || e.Credentials != nil || len(query) > 0 || e.hasClientCertificate() ||
 		slices.ContainsFunc(e.Headers, func(h Header) bool { return !slices.Contains(plainHeaders, h.Name) })
 }
 

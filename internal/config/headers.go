@@ -67,6 +67,9 @@ func (c checker) authHeader(auth string) string {
 	if strings.EqualFold(auth, bearer) {
 		return authorization
 	}
+	if signingScheme.MatchString(auth) {
+		c.failf("auth is %q, which would be taken for a header's name; for a cloud's own signing or tokens, use credentials aws, google or azure", auth)
+	}
 	name := c.headerName(auth)
 	if slices.Contains([]string{"None", "Off", "Basic", "Host"}, name) {
 		c.failf("auth is %q; use bearer or the name of the key's header, and leave out api_key to send no key", auth)
@@ -104,7 +107,7 @@ func (c checker) secret(written string) *Secret {
 	return new(Secret)
 }
 
-// headers needs the endpoint's Key, Passthrough and AuthHeader to be set.
+// headers needs the endpoint's Key, Credentials, Passthrough and AuthHeader to be set.
 func (c checker) headers(written map[string]string, endpoint *Endpoint) []Header {
 	var resolved []Header
 	for _, key := range sortedKeys(written) {
@@ -115,6 +118,9 @@ func (c checker) headers(written map[string]string, endpoint *Endpoint) []Header
 		}
 		if (endpoint.Key != nil || endpoint.Passthrough) && name == endpoint.AuthHeader {
 			at.failf("header %s is where api_key goes; remove one of them, or change auth", name)
+		}
+		if endpoint.Credentials != nil && name == authorization {
+			at.failf("header %s is where credentials go; remove one of them", name)
 		}
 		resolved = append(resolved, Header{Name: name, Value: at.called("header " + name).secret(written[key])})
 	}

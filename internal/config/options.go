@@ -88,8 +88,8 @@ type Target struct {
 	URL string `json:"url"`
 	// Where the target stands. Default: the local region.
 	Region string `json:"region,omitempty"`
-	// A preset for apis, auth, cap_field, cold_start and resume: anthropic, azure,
-	// generic, groq, llamacpp, ollama, openai, openrouter, sglang, tgi or vllm. Default: generic.
+	// A preset for apis, auth, cap_field, cold_start and resume: anthropic, azure, bedrock, bedrock_invoke,
+	// foundry, gemini, generic, groq, llamacpp, ollama, openai, openrouter, sglang, tgi, vertex or vllm. Default: generic.
 	Provider string `json:"provider,omitempty"`
 	// The APIs spoken, among chat, completions, responses, embeddings and
 	// messages. The first is probed until traffic shows another.
@@ -108,6 +108,14 @@ type Target struct {
 	// the admin API. A file is reread while in use, so it can be rotated.
 	// "passthrough" sends the caller's own key, and turns off probes.
 	APIKey string `json:"api_key,omitempty"`
+	// Gets short-lived credentials from the provider's cloud, in place of api_key.
+	Credentials *CredentialOptions `json:"credentials,omitempty"`
+	// Features that the target lacks, besides its provider's, such as "tool:web_search". A request that uses one passes it over.
+	Lacks []string `json:"lacks,omitempty"`
+	// Features that it has, though its provider's list says otherwise.
+	Supports []string `json:"supports,omitempty"`
+	// Values of anthropic-beta that are left out for this target, since they do not change the answer.
+	DropBetas []string `json:"drop_betas,omitempty"`
 	// Extra request headers. Values take the same placeholders as api_key.
 	Headers map[string]string `json:"headers,omitempty"`
 	// The models served. At least one is required; the first is probed at start.

@@ -82,7 +82,7 @@ func TestDefaults(t *testing.T) {
 	})
 	equal(t, "max_body", r.MaxBody, 32<<20)
 	e := r.Endpoints["a"]
-	equal(t, "endpoint", *e, Endpoint{Name: "a", Provider: provider.Generic, URL: e.URL, AuthHeader: "Authorization", Resume: wire.ResumeAuto, CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
+	equal(t, "endpoint", *e, Endpoint{models: e.models, Name: "a", Provider: provider.Generic, URL: e.URL, AuthHeader: "Authorization", Resume: wire.ResumeAuto, CapField: "max_tokens", ProbePrompt: "Count from 1 to 5."})
 }
 
 func TestTargetSettings(t *testing.T) {
@@ -162,6 +162,9 @@ func TestPresets(t *testing.T) {
 		"openai":     "[chat completions responses embeddings] Authorization max_completion_tokens 0s false 0",
 		"azure":      "[chat completions responses embeddings] Api-Key max_completion_tokens 0s false 0",
 		"anthropic":  "[messages] X-Api-Key max_tokens 0s false 0",
+		"bedrock":    "[chat responses] Authorization max_completion_tokens 0s false 0",
+		"foundry":    "[chat completions responses embeddings] Api-Key max_completion_tokens 0s false 0",
+		"gemini":     "[chat embeddings] Authorization max_tokens 0s false 0",
 		"groq":       "[chat responses] Authorization max_completion_tokens 0s false 0",
 		"tgi":        "[chat completions] Authorization max_tokens 0s false 0",
 	}
@@ -171,7 +174,9 @@ func TestPresets(t *testing.T) {
 		return fmt.Sprintf("%v %s %s %s %t %d", target.Models[0].APIs, e.AuthHeader, e.CapField, target.ColdStart, target.ProbeOnlySuspect, e.Provider.WarmLimit)
 	}
 	for _, name := range provider.Names() {
-		equal(t, name, describe(`,"provider":"`+name+`"`), want[name])
+		if name != "bedrock_invoke" && name != "vertex" { // these need URLs of their own
+			equal(t, name, describe(`,"provider":"`+name+`"`), want[name])
+		}
 	}
 	equal(t, "overridden ollama",
 		describe(`,"provider":"ollama","apis":["chat"],"auth":"x-key","cap_field":"n_predict","cold_start":"0s","probe":{"when":"always"}`),

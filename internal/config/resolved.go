@@ -71,6 +71,8 @@ type Endpoint struct {
 	Provider *provider.Provider
 	// Region is the target's own, or else the local one. It may be empty.
 	Region string
+	// Global says that the provider may answer from anywhere, so that Region is GlobalRegion whatever was written.
+	Global bool
 	// URL is the base URL, with no trailing slash. It may have a query.
 	URL *url.URL
 	// AuthHeader is the canonical name of the key's header. "Authorization" means a bearer token.
@@ -79,6 +81,8 @@ type Endpoint struct {
 	AuthWritten bool
 	// Key is nil when the target needs none, and with Passthrough.
 	Key *Secret
+	// Credentials is nil unless the target gets them from its cloud.
+	Credentials *Credentials
 	// Passthrough sends the caller's own key.
 	Passthrough bool
 	Headers     []Header
@@ -94,6 +98,9 @@ type Endpoint struct {
 	DependsOn  []string
 	// Transport holds the stock options, unprovisioned. It is nil when none are set.
 	Transport *reverseproxy.HTTPTransport
+
+	writtenRegion string
+	models        []admission.Model
 }
 
 // Header is an extra request header. Its value is treated as a secret.

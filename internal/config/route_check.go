@@ -109,6 +109,7 @@ func (c checker) requireRule(rule RequireRule, app *Resolved) {
 }
 
 func (c checker) requirement(key string, values []string, app *Resolved) {
+	c.keepGlobalTargetsOut(key, values, app)
 	known := app.labelValues(key)
 	switch {
 	case len(known) == 0 && key == regionKey:

@@ -21,7 +21,7 @@ const regionKey = "region"
 
 func (t Target) resolve(c checker, name, localRegion string, probe probing) (admission.Target, *Endpoint) {
 	base := c.at("url").called("the URL").baseURL(t.URL)
-	preset := provider.Named(c.at("provider").oneOf(t.Provider, provider.Generic.Name, provider.Names()...))
+	preset := t.providerAt(c, base)
 	probe = t.Probe.over(c.at("probe"), probe)
 
 	endpoint := &Endpoint{
@@ -43,6 +43,8 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 	} else if t.Probe != nil {
 		c.at("probe").failf("probe has no key to use, as api_key is passthrough; remove the probe settings")
 	}
+	t.oneCredential(c)
+	endpoint.Credentials = t.Credentials.resolve(c.at("credentials"), preset)
 	endpoint.Headers = c.at("headers").headers(t.Headers, endpoint)
 	if t.Metrics != "" {
 		endpoint.MetricsURL = c.at("metrics").url(t.Metrics).String()
@@ -55,13 +57,13 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		endpoint.DependsOn = append(endpoint.DependsOn, at.url(dependency).String())
 	}
 
-	apis := c.at("apis").someOf(t.APIs, preset.APIs, wire.Names())
+	apisOf := func(m Model) []string { return c.at("apis").someOf(t.APIs, preset.APIsOf(m.theirName()), wire.Names()) }
 	target := admission.Target{
 		Name:             name,
 		Address:          base.String(),
 		Region:           t.Region,
 		Labels:           c.at("labels").labels(t.Labels),
-		Models:           c.at("models").models(t.Models, apis),
+		Models:           c.at("models").models(t.Models, apisOf),
 		Passthrough:      endpoint.Passthrough,
 		Tier:             t.Tier,
 		Weight:           c.at("weight").count(t.Weight, 1),
@@ -71,6 +73,8 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		ProbeInterval:    probe.interval,
 		ProbeOnlySuspect: probe.when == probeSuspect || (probe.when == "" && preset.ProbeOnlySuspect),
 	}
+	endpoint.models = target.Models
+	t.placeGlobally(&target, endpoint)
 	if probe.when == probeNever || endpoint.Passthrough {
 		target.ProbeInterval = 0
 	}
@@ -88,7 +92,7 @@ func (c checker) resume(written, fallback string) string {
 	return ""
 }
 
-func (c checker) models(models []Model, apis []string) []admission.Model {
+func (c checker) models(models []Model, apisOf func(Model) []string) []admission.Model {
 	if len(models) == 0 {
 		c.failf("no model is listed; add the name that clients send, or * for every name")
 	}
@@ -109,7 +113,7 @@ func (c checker) models(models []Model, apis []string) []admission.Model {
 		resolved = append(resolved, admission.Model{
 			Pattern:       m.Name,
 			Upstream:      m.Upstream,
-			APIs:          at.at("apis").someOf(m.APIs, apis, wire.Names()),
+			APIs:          at.at("apis").someOf(m.APIs, apisOf(m), wire.Names()),
 			Capacity:      at.at("capacity").count(m.Capacity, 0),
 			ContextWindow: at.at("context_window").count(m.ContextWindow, 0),
 		})

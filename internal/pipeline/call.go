@@ -145,6 +145,7 @@ func (c *call) settle(class string) (problem *wire.Problem, err error) {
 	if problem := c.terms.applyTenant(c.caller.tenant); problem != nil {
 		return problem, nil
 	}
+	c.terms.Unfit = c.unfit(c.terms.Request)
 	return c.terms.checkReroute(c.request, c.caller.tenant), nil
 }
 

@@ -17,7 +17,7 @@ import (
 // usefulness orders failures by what a client can do about them, most first.
 var usefulness = []wire.Cause{
 	wire.Rejected, wire.ReasoningRefused, wire.ContextTooLong, wire.TooLarge, wire.Unsupported, wire.RateLimited, wire.Overloaded, wire.ServerError,
-	wire.Refused, wire.OutOfCredit, wire.NotServed, wire.TimedOut, wire.BadKey, wire.BadResponse, wire.Cut, wire.Unreachable,
+	wire.Refused, wire.OutOfCredit, wire.NotServed, wire.TimedOut, wire.BadKey, wire.NoCredential, wire.BadResponse, wire.Cut, wire.Unreachable,
 }
 
 // blamesRequest reports a failure that lies in the request, at least for that target.
@@ -46,7 +46,7 @@ func (all attempts) mostTelling() *attempt {
 // One target's objection is not enough while another, which might have none, is out.
 func (all attempts) requestIsAtFault(last admission.Step) bool {
 	switch last.Shortage {
-	case admission.UnknownModel, admission.UnsupportedAPI, admission.PromptTooLong, admission.Forbidden:
+	case admission.UnknownModel, admission.UnsupportedAPI, admission.Unsupported, admission.PromptTooLong, admission.Forbidden:
 		return true
 	case admission.AllFull, admission.AllCooling, admission.AllDrained, admission.NoneAdmitted:
 		return false
@@ -114,6 +114,8 @@ func (a *attempt) providerError() errorResponse {
 		problem = upstream.OwnProblem(f.Err)
 	case f.Cause == wire.BadKey:
 		problem = upstream.RefusedKey(name)
+	case f.Cause == wire.NoCredential:
+		problem = wire.NewProblem(http.StatusBadGateway, "upstream_credentials", "This proxy could not get its credential for target %s. The fault is not in your request.", name)
 	case f.Cause == wire.TimedOut:
 		problem = wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "Target %s did not answer in time.", name)
 	case f.Cause == wire.Unreachable:

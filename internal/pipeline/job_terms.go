@@ -18,7 +18,7 @@ func (in *input) storedTerms(request admission.Request) (_ jobs.Terms, runnable 
 		// Another instance, or a later configuration, may stand in another region.
 		request.Requirements = append(slices.Clip(request.Requirements), admission.Requirement{Key: "region", Values: []string{here}})
 	}
-	request.Only = in.largeEnough(request)
+	request.Only = in.ableToTake(request)
 	return jobs.Terms{
 		Route: in.Name, Tenant: in.caller.name(), Class: request.Class, Model: request.Model, Path: wire.Prefix + in.request.API.Path,
 		Priority: in.terms.rules.Admission.Priority, Requirements: request.Requirements, SameRegion: request.SameRegion, OptedIn: in.terms.optedIn,
@@ -26,11 +26,13 @@ func (in *input) storedTerms(request admission.Request) (_ jobs.Terms, runnable 
 	}, in.Router.Home(request) != ""
 }
 
-// largeEnough narrows a request's targets to those whose window its prompt can fit. Jobs with
+// ableToTake narrows a request's targets to those that have its features and a window for its prompt. Jobs with
 // equal terms share a queue, in which one that needs more would hold up the rest.
-func (g *Gateway) largeEnough(request admission.Request) []string {
+func (g *Gateway) ableToTake(request admission.Request) []string {
 	targets := g.Router.Explain(request, time.Now()).Targets
-	fitting := slices.DeleteFunc(slices.Clone(targets), func(a admission.Assessment) bool { return a.Verdicts[0].Code == "context_window" })
+	fitting := slices.DeleteFunc(slices.Clone(targets), func(a admission.Assessment) bool {
+		return a.Verdicts[0].Code == "context_window" || request.Unfit[a.Target] != ""
+	})
 	if len(fitting) == len(targets) {
 		return request.Only
 	}

@@ -137,5 +137,6 @@ func (c *call) admitJob(job jobs.Submission) (problem *wire.Problem) {
 	}
 	c.payload, c.request, c.reply.api = &payload{request: request}, request.WithoutBody(), request.API
 	c.terms.describe(c.request, c.caller, c.record.Received)
+	c.terms.Unfit = c.unfit(c.terms.Request)
 	return c.terms.checkReroute(c.request, c.caller.tenant)
 }

@@ -131,6 +131,7 @@ func (s *service) serveLesser(ctx context.Context, race *admission.Race, step de
 		}
 		request := s.confined()
 		request.Model = model
+		request.Unfit = s.unfit(request)
 		race = s.begin(request)
 		defer func() { race.Close(time.Now()) }()
 	default:

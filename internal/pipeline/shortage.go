@@ -16,6 +16,8 @@ func (in *input) shortageProblem(last admission.Step) *wire.Problem {
 		return in.unknownModel(in.caller, model)
 	case admission.UnsupportedAPI:
 		return wire.NewProblem(http.StatusBadRequest, "api_not_served", "No target serves the model %q on the %s API, and APIs are not translated.", model, in.request.API.Name)
+	case admission.Unsupported:
+		return in.unfitProblem()
 	case admission.PromptTooLong:
 		return wire.NewProblem(http.StatusBadRequest, "context_length_exceeded", "The prompt is too long: about %d tokens fit no context window of the model %q.", in.request.PromptTokens, model)
 	case admission.Forbidden:

@@ -35,6 +35,9 @@ func (p *Provider) ReadError(status int, header http.Header, body []byte, now ti
 	if !r.statusStated && (e.Cause.BlamesRequest() || e.Status == 0) {
 		e.Status = statusOf(e.Cause)
 	}
+	if e.Cause == wire.RateLimited {
+		e.Status = http.StatusTooManyRequests // Bedrock sends one of its quotas as 400
+	}
 	if e.Cause == wire.RateLimited || e.Cause == wire.Overloaded || e.Cause == wire.ServerError {
 		e.RetryAfter = min(r.wait, wire.MaxRetryAfter)
 		// Anthropic has sent Retry-After with a 200, where it means nothing.
@@ -155,7 +158,7 @@ func statusOf(cause wire.Cause) int {
 		return http.StatusRequestEntityTooLarge
 	case cause.BlamesRequest():
 		return http.StatusBadRequest
-	case cause == wire.RateLimited, cause == wire.OutOfCredit:
+	case cause == wire.OutOfCredit:
 		return http.StatusTooManyRequests
 	case cause == wire.Overloaded:
 		return http.StatusServiceUnavailable

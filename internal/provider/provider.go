@@ -3,6 +3,7 @@
 package provider
 
 import (
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -27,7 +28,24 @@ type Provider struct {
 	// WarmLimit caps idle connections for a server on which each one holds a thread; 0 means no cap.
 	WarmLimit int
 
-	// isToken reports a caller's bearer token that would not work in KeyHeader. It may be nil.
+	// Cloud says whose credentials it takes, and Audience for which scope or service.
+	Cloud    Cloud
+	Audience string
+	// SigningRegion is the AWS region that its URL names, or is empty.
+	SigningRegion string
+
+	// The fields below are nil where it follows the APIs as they are.
+
+	// locate checks a base URL, and changes a copy of the provider to suit it.
+	locate func(p *Provider, base *url.URL) error
+	// adapt changes a call's path, headers and body, and says how to read the answer.
+	adapt func(*Call)
+	// ownRoutesOnly says that a route opened with `pass` has no place under its URL.
+	ownRoutesOnly bool
+	apisOf        func(model string) []string
+	runsAnywhere  func(model string) bool
+	features      rules
+	// isToken reports a caller's bearer token that would not work in KeyHeader.
 	isToken func(key string) bool
 	// wordings are those that mean something else from this provider than from others.
 	wordings []wording
@@ -55,8 +73,12 @@ var Generic = &Provider{Name: "generic", APIs: allAPIs, KeyHeader: Bearer, CapFi
 
 // providers is sorted by name.
 var providers = []*Provider{
-	{Name: "anthropic", APIs: []string{messages}, KeyHeader: "X-Api-Key", CapField: MaxTokens, Resume: wire.ResumePrefill, isToken: func(string) bool { return true }},
-	{Name: "azure", APIs: openAIAPIs, KeyHeader: "Api-Key", CapField: MaxCompletionTokens, isToken: isJWT},
+	{Name: "anthropic", APIs: []string{messages}, KeyHeader: "X-Api-Key", CapField: MaxTokens, Resume: wire.ResumePrefill, isToken: always},
+	{Name: "azure", APIs: openAIAPIs, KeyHeader: "Api-Key", CapField: MaxCompletionTokens, Cloud: Azure, Audience: azureOpenAIScope, isToken: isJWT},
+	bedrock,
+	bedrockInvoke,
+	foundry,
+	gemini,
 	Generic,
 	{Name: "groq", APIs: []string{chat, responses}, KeyHeader: Bearer, CapField: MaxCompletionTokens, Resume: wire.ResumePrefill},
 	{Name: "llamacpp", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumePrefill, WarmLimit: 2},
@@ -65,6 +87,7 @@ var providers = []*Provider{
 	{Name: "openrouter", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeAuto},
 	{Name: "sglang", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeContinue},
 	{Name: "tgi", APIs: []string{chat, completions}, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeAuto},
+	vertex,
 	{Name: "vllm", APIs: allAPIs, KeyHeader: Bearer, CapField: MaxTokens, Resume: wire.ResumeContinue},
 }
 
@@ -84,6 +107,11 @@ func Names() []string {
 		names = append(names, p.Name)
 	}
 	return names
+}
+
+// NamesAt lists the providers that take a cloud's credentials.
+func NamesAt(cloud Cloud) []string {
+	return slices.DeleteFunc(Names(), func(name string) bool { return Named(name).Cloud != cloud })
 }
 
 // TakesAsBearer reports whether a key that a caller sent as a bearer token must stay one.

@@ -30,6 +30,11 @@ func (p *Plan) Run(ctx context.Context, onStep func(Step)) (*Report, error) {
 		return nil, fmt.Errorf("target %s: transport: %w", p.Target, err)
 	}
 	defer release()
+	releaseCredential, err := upstream.HoldCredential(ctx, dialer.endpoint)
+	if err != nil {
+		return nil, fmt.Errorf("target %s: credentials: %w", p.Target, err)
+	}
+	defer func() { _ = releaseCredential() }() // it only stops the renewals
 	link, err := dialer.measureLink(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("target %s: transport: %w", p.Target, err)

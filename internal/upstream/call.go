@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -81,13 +82,19 @@ func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
 		call.Trace = new(Trace)
 	}
 	continues := call.Transcript != nil && call.Transcript.Joining()
-	pieces := request.WithModel(cmp.Or(call.Model, request.Model))
-	x := &exchange{client: c, targetAPI: request.API, callerAPI: cmp.Or(call.CallerAPI, request.API), sent: newRequestBody(pieces, call.BodyLease)}
+	x := &exchange{client: c, targetAPI: request.API, callerAPI: cmp.Or(call.CallerAPI, request.API)}
+	pieces, fits := x.adapt(call)
+	x.sent = newRequestBody(pieces, call.BodyLease)
 	call.Request, call.BodyLease = nil, nil
 	x.call, x.answer.Transcript = call, call.Transcript
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	c.pool.busy.Add(1)
 
+	if !fits {
+		failure := x.broken(wire.Cut, memory.ErrFull)
+		x.close()
+		return nil, failure
+	}
 	failure := x.open(request)
 	if failure == nil && continues && x.answer.Empty {
 		failure = observed(wire.Rejected, errNoContinuation)
@@ -104,22 +111,37 @@ func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
 	return nil, failure
 }
 
-func (x *exchange) newRequest() *http.Request {
-	header := x.call.Header
-	if header == nil {
-		header = make(http.Header)
+// adapt puts the call as the provider expects it, and returns the body to send, unless memory forbids.
+func (x *exchange) adapt(call Call) (pieces [][]byte, fits bool) {
+	x.adapted = provider.Call{Request: call.Request, Model: cmp.Or(call.Model, call.Request.Model), Header: call.Header}
+	if call.Header == nil {
+		x.adapted.Header = make(http.Header)
 	}
+	x.secrets = x.client.addHeaders(x.adapted.Header, call.CallerKey)
+	x.client.Provider.Adapt(&x.adapted)
+	pieces, x.adapted.Request = x.adapted.Body(), nil
+	if x.adapted.Wrap == nil {
+		return pieces, true
+	}
+	size := 0
+	for _, piece := range pieces {
+		size += len(piece)
+	}
+	if !call.Memory.Need(size + size/3) {
+		return nil, false
+	}
+	return [][]byte{x.adapted.Wrap(pieces)}, true
+}
+
+func (x *exchange) newRequest() *http.Request {
+	header := x.adapted.Header
 	// A compressed stream is held back by its compressor.
 	header["Accept-Encoding"] = []string{"identity"}
-	if x.targetAPI.Name == wire.Messages.Name && header.Get("Anthropic-Version") == "" {
-		header.Set("Anthropic-Version", wire.AnthropicVersion)
-	}
 	if x.sent.size > 0 {
 		header["Content-Type"] = []string{"application/json"}
 	}
 	ctx := httptrace.WithClientTrace(x.ctx, &httptrace.ClientTrace{GotConn: x.connected})
-	request, secrets := x.client.newRequest(ctx, cmp.Or(x.targetAPI.Method, http.MethodPost), x.targetAPI.Path, header, x.call.CallerKey)
-	x.secrets = secrets
+	request := x.client.newRequest(ctx, cmp.Or(x.targetAPI.Method, http.MethodPost), x.adapted.Path, x.adapted.RawPath, header)
 	if query := cmp.Or(x.targetAPI.Query, x.call.Query); query != "" {
 		request.URL.RawQuery = strings.TrimPrefix(request.URL.RawQuery+"&"+query, "&")
 	}

@@ -4,7 +4,9 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"slices"
@@ -16,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/credential"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 )
 
@@ -27,7 +30,10 @@ type Client struct {
 
 	pool    *pool
 	poolKey poolKey
-	log     *zap.Logger
+	// source is nil unless the target has credentials from its cloud.
+	source        *credential.Source
+	releaseSource func() error
+	log           *zap.Logger
 	// inURL holds the credentials in the URL's query.
 	inURL secrets
 	// warnings keeps an outage from flooding the log.
@@ -41,6 +47,7 @@ func NewClient(ctx caddy.Context, endpoint *config.Endpoint) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{Endpoint: endpoint, pool: p, poolKey: key, log: ctx.Logger(), warnings: rate.Sometimes{Interval: 10 * time.Second}}
+	c.source, c.releaseSource = acquireSource(endpoint.Credentials)
 	for name, values := range endpoint.URL.Query() {
 		if namesCredential(name) {
 			c.inURL = c.inURL.with(values[0])
@@ -49,10 +56,10 @@ func NewClient(ctx caddy.Context, endpoint *config.Endpoint) (*Client, error) {
 	return c, nil
 }
 
-// Close lets go of the connections. Calls under way still finish.
+// Close lets go of the connections and the credential. Calls under way still finish.
 func (c *Client) Close() error {
 	_, err := pools.Delete(c.poolKey)
-	return err
+	return errors.Join(err, c.releaseSource())
 }
 
 // Address is the target's host and port.
@@ -79,21 +86,13 @@ func (c *Client) LogFailure(message string, f *Failure, fields ...zap.Field) {
 	c.log.Log(level, message, append(fields, zap.String("target", c.Name), zap.Int("status", f.Status), zap.Error(f))...)
 }
 
-// newRequest addresses a path under the base URL, and returns the secrets that it carries.
-func (c *Client) newRequest(ctx context.Context, method, path string, header http.Header, callerKey CallerKey) (*http.Request, secrets) {
-	address := *c.URL
-	if address.Path += path; address.RawPath != "" {
-		address.RawPath += path
-	}
-	request := &http.Request{Method: method, URL: &address, Header: header}
+// addHeaders adds the target's own headers and key, and returns the secrets that a request then carries.
+func (c *Client) addHeaders(header http.Header, callerKey CallerKey) secrets {
 	sent := slices.Clip(c.inURL)
 	for _, extra := range c.Headers {
 		value := extra.Value.Value()
-		if extra.Name == "Host" {
-			request.Host = value
-			continue
-		}
-		if header.Set(extra.Name, value); namesCredential(extra.Name) {
+		header.Set(extra.Name, value)
+		if namesCredential(extra.Name) {
 			sent = sent.with(value)
 		}
 	}
@@ -104,11 +103,23 @@ func (c *Client) newRequest(ctx context.Context, method, path string, header htt
 		}
 		header[name] = []string{key}
 	}
+	return sent
+}
+
+// newRequest addresses a path under the base URL. rawPath is its escaped form, or is empty for the usual one.
+func (c *Client) newRequest(ctx context.Context, method, path, rawPath string, header http.Header) *http.Request {
+	address := *c.URL
+	if address.RawPath != "" || rawPath != "" {
+		address.RawPath = address.EscapedPath() + cmp.Or(rawPath, path)
+	}
+	address.Path += path
+	request := &http.Request{Method: method, URL: &address, Header: header, Host: header.Get("Host")}
+	delete(header, "Host")
 	if ctx.Value(caddy.ReplacerCtxKey) == nil {
 		// The stock transport expects one when the TLS server name has a placeholder.
 		ctx = context.WithValue(ctx, caddy.ReplacerCtxKey, caddy.NewReplacer())
 	}
-	return request.WithContext(ctx), sent
+	return request.WithContext(ctx)
 }
 
 // key returns the key to send, if there is one, and the name of its header.

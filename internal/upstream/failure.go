@@ -54,7 +54,7 @@ func (f *Failure) Outcome() admission.Outcome {
 		result = admission.Rejected
 	case wire.ContextTooLong:
 		result = admission.TooLong
-	case wire.TooLarge, wire.Unsupported, wire.ReasoningRefused:
+	case wire.TooLarge, wire.Unsupported, wire.ReasoningRefused, wire.NoCredential:
 		result = admission.Skipped
 	case wire.RateLimited:
 		result = admission.RateLimited
@@ -98,6 +98,8 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 		failure := observed(wire.Cut, err)
 		failure.declined = true
 		return failure
+	case errors.Is(err, errNoCredential):
+		cause = wire.NoCredential
 	case errors.Is(err, wire.ErrEventTooLarge):
 		cause = wire.BadResponse
 	case netErr != nil && netErr.Timeout():
@@ -111,6 +113,9 @@ func (x *exchange) reported(status int, body []byte) *Failure {
 	body = x.secrets.scrub(append([]byte(nil), body...))
 	header := x.answer.Response.Header
 	failure := &Failure{ProviderError: x.client.Provider.ReadError(status, header, body, time.Now()), Header: header, Body: body, InStream: status == http.StatusOK}
+	if x.client.Provider.IsForeign(x.targetAPI, body) {
+		failure.Body = x.targetAPI.ErrorBody(failure.Problem(x.client.Name))
+	}
 	failure.CallersOwn = x.client.Passthrough && failure.Status != http.StatusProxyAuthRequired &&
 		(failure.Cause == wire.BadKey || failure.Cause == wire.OutOfCredit || failure.Cause == wire.RateLimited)
 	// The caller's next try is to hear all of that again, from the provider.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -24,7 +25,9 @@ const errorBodyTime = time.Second
 type exchange struct {
 	client *Client
 	// call has lost the fields that lead to the request's body.
-	call                 Call
+	call Call
+	// adapted is the call as the provider takes it, also without its body.
+	adapted              provider.Call
 	targetAPI, callerAPI *wire.API
 	sent                 *requestBody
 	ctx                  context.Context
@@ -64,7 +67,7 @@ func (x *exchange) open(request *wire.Request) *Failure {
 		x.watchdog.cancel, x.watchdog.started = x.cancel, time.Now()
 		x.watchdog.expect(x.call.StallTimeout)
 	}
-	response, err := x.roundTrip(x.newRequest()) //nolint:bodyclose // closed by close
+	response, err := x.sendAuthorized(x.newRequest()) //nolint:bodyclose // closed by close
 	x.sent.giveBack()
 	if err != nil {
 		return x.broken(wire.Unreachable, err)
@@ -91,6 +94,9 @@ func (x *exchange) open(request *wire.Request) *Failure {
 		return observed(wire.BadResponse, fmt.Errorf("status %d", status))
 	}
 	delete(response.Header, "Retry-After")
+	if unwrap := x.adapted.Unwrap; unwrap != nil {
+		x.body, response.ContentLength = readCloser{unwrap(response.Header, x.body), x.body}, -1
+	}
 	if stream != nil {
 		return x.openStream(stream)
 	}
@@ -131,10 +137,7 @@ func (x *exchange) openStream(stream *wire.Stream) *Failure {
 func (x *exchange) opensAsJSON() bool {
 	const enough = 64
 	source := bufio.NewReaderSize(x.body, enough)
-	x.body = struct {
-		io.Reader
-		io.Closer
-	}{source, x.body}
+	x.body = readCloser{source, x.body}
 	for size := 1; size <= enough; size++ {
 		opening, err := source.Peek(size)
 		if err != nil {

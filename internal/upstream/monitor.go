@@ -11,8 +11,7 @@ const UserAgent = "caddy-llm-failover"
 
 // Touch makes a request that costs nothing and keeps its connection, through the pool of live traffic.
 func (c *Client) Touch(ctx context.Context) (*http.Response, error) {
-	request, _ := c.newRequest(ctx, http.MethodGet, "/models", http.Header{"User-Agent": {UserAgent}}, CallerKey{})
-	return c.pool.transport.RoundTrip(request)
+	return c.getOwn(c.newGet(ctx, "/models"))
 }
 
 // Get fetches a gauge or a dependency. The target's key goes only to the target's own origin.
@@ -21,12 +20,26 @@ func (c *Client) Get(ctx context.Context, address string) (*http.Response, error
 	if err != nil {
 		return nil, err
 	}
-	request, _ := c.newRequest(ctx, http.MethodGet, "", http.Header{"User-Agent": {UserAgent}}, CallerKey{})
-	if request.URL = parsed; parsed.Scheme == c.URL.Scheme && parsed.Host == c.URL.Host {
-		return c.pool.transport.RoundTrip(request)
+	request := c.newGet(ctx, "")
+	request.URL = parsed
+	if parsed.Scheme == c.URL.Scheme && parsed.Host == c.URL.Host {
+		return c.getOwn(request)
 	}
 	request.Host, request.Header = "", http.Header{"User-Agent": {UserAgent}}
 	return c.pool.aside.RoundTrip(request)
+}
+
+func (c *Client) newGet(ctx context.Context, path string) *http.Request {
+	header := http.Header{"User-Agent": {UserAgent}}
+	c.addHeaders(header, CallerKey{})
+	return c.newRequest(ctx, http.MethodGet, path, "", header)
+}
+
+func (c *Client) getOwn(request *http.Request) (*http.Response, error) {
+	if err := c.authorize(request); err != nil {
+		return nil, err
+	}
+	return c.pool.transport.RoundTrip(request)
 }
 
 // MostWarm is the most connections that are worth keeping warm, or 0 for no limit.

@@ -34,6 +34,8 @@ const (
 const (
 	Unreachable Cause = "unreachable"
 	TimedOut    Cause = "timed_out"
+	// NoCredential is a call that was not sent, since the target's credential could not be had.
+	NoCredential Cause = "no_credential"
 	// BadResponse is an answer that no client could use, or one past a size limit.
 	BadResponse Cause = "bad_response"
 	// Cut is an answer that stopped before its end.

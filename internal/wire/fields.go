@@ -37,7 +37,7 @@ var fieldKeys = func() map[string]string {
 	for _, key := range slices.Concat(limitFields, rerouteFields, nestedLimitFields, grammarFields, beyondText, strings.Fields(`
 		model stream stream_options system instructions prompt_cache_key n best_of min_tokens tools functions
 		response_format output_format text output_config json_schema
-		background speed service_tier reasoning_effort continue_final_message add_generation_prompt`)) {
+		anthropic_version anthropic_beta background speed service_tier reasoning_effort continue_final_message add_generation_prompt`)) {
 		keys[key] = key
 	}
 	return keys
