@@ -52,7 +52,8 @@ func (s Step) Swap(api, model string) (to string, ok bool) {
 	prefix, isPattern := strings.CutSuffix(s.From, "*")
 	matches := model == s.From || isPattern && strings.HasPrefix(model, prefix)
 	// A route that is only passed on has no API's name, and may well return vectors.
-	if s.Kind != Model || !matches || model == s.To || api == wire.Embeddings.Name || wire.Named(api) == nil {
+	route := wire.Named(api)
+	if s.Kind != Model || !matches || model == s.To || route == nil || route.Vectors {
 		return "", false
 	}
 	return s.To, true

@@ -126,12 +126,5 @@ func shortRequest(path string) []byte {
 	if api == nil {
 		return []byte("{}")
 	}
-	prompt := `"messages":[{"role":"user","content":"Hello"}]`
-	switch api.Name {
-	case wire.Completions.Name:
-		prompt = `"prompt":"Hello"`
-	case wire.Responses.Name, wire.Embeddings.Name:
-		prompt = `"input":"Hello"`
-	}
-	return fmt.Appendf(nil, `{%s,"stream":%t}`, prompt, api.Streams())
+	return fmt.Appendf(nil, `{%s,"stream":%t}`, api.PromptMember("Hello"), api.Streams())
 }

@@ -42,7 +42,7 @@ func (p *Proxy) newCall(w http.ResponseWriter, r *http.Request, next caddyhttp.H
 	c := &call{input: input{Proxy: p, original: r, replacer: r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)}}
 	// The id is made on first use, which must not happen in two attempts at once.
 	c.id, _ = c.replacer.GetString(placeholderUUID)
-	c.reply.client, c.reply.api = w, apiOfErrors(r)
+	c.reply.client, c.reply.api = w, wire.Likeliest(r.URL.Path, r.Header)
 	c.contest.input, c.contest.reply, c.contest.next = &c.input, &c.reply, next
 	c.record.ID, c.record.Received = c.id, time.Now()
 	c.replacer.Map(c.placeholder)

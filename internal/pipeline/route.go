@@ -9,10 +9,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-const (
-	jobsPath      = wire.Prefix + "/jobs/"
-	responsesPath = wire.Prefix + "/responses/"
-)
+const jobsPath = wire.Prefix + "/jobs/"
 
 type routeKind uint8
 
@@ -68,7 +65,7 @@ func (p *Proxy) route(r *http.Request) (route, *wire.Problem) {
 		return route{stored: request}, problem
 	}
 	// Any other path would reach a provider with our key.
-	served := slices.Concat(wire.Paths(), []string{responsesPath + "ID", jobsPath + "ID", wire.ModelsPath}, slices.Sorted(maps.Keys(p.Pass)))
+	served := slices.Concat(wire.Paths(), []string{wire.ResponseCallPath, jobsPath + "ID", wire.ModelsPath}, slices.Sorted(maps.Keys(p.Pass)))
 	return route{}, wire.NewProblem(http.StatusNotFound, "unknown_route", "This path is not served. The routes are %s.", strings.Join(served, ", "))
 }
 
@@ -77,15 +74,4 @@ func (p *Proxy) apiAt(path string) *wire.API {
 		return api
 	}
 	return p.Pass[path]
-}
-
-// apiOfErrors picks the shape of an error for a request that has not been read, and may match no route.
-func apiOfErrors(r *http.Request) *wire.API {
-	if api := wire.Lookup(r.URL.Path); api != nil {
-		return api
-	}
-	if r.Header.Get("Anthropic-Version") != "" || strings.HasPrefix(r.URL.Path, wire.Prefix+wire.Messages.Path) {
-		return wire.Messages
-	}
-	return wire.Chat
 }

@@ -195,22 +195,12 @@ func fixedReply(request *wire.Request, requestID, text string) (contentType stri
 	if request.API.Auxiliary || request.Structured {
 		return "", nil
 	}
-	body, _ = degrade.ReplyBody(request.API.Name, degrade.ReplyOptions{
-		ID: replyID(request, requestID), Model: request.Model, Text: text,
+	body, _ = request.API.ReplyBody(wire.Reply{
+		ID: strings.ReplaceAll(requestID, "-", ""), Model: request.Model, Text: text, State: request.State,
 		Stream: request.Stream, Usage: request.WantsUsage, Choices: request.Choices, Now: time.Now(),
 	})
 	if request.Stream {
 		return "text/event-stream", body
 	}
 	return "application/json", body
-}
-
-// replyID repeats the id of the response that a request continues, so that the caller's next turn goes on from there.
-func replyID(request *wire.Request, requestID string) string {
-	for _, state := range request.State {
-		if id, ok := strings.CutPrefix(state.Key, wire.ResponseIDPrefix); ok && state.Kind == wire.StateResponse {
-			return id
-		}
-	}
-	return strings.ReplaceAll(requestID, "-", "")
 }

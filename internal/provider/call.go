@@ -48,11 +48,12 @@ type Call struct {
 
 // Adapt turns a call of the API into the one that the provider expects.
 func (p *Provider) Adapt(call *Call) {
-	call.Path = call.Request.API.Path
-	if call.Request.API.Name == messages {
-		if call.Header.Get(versionHeader) == "" {
-			call.Header.Set(versionHeader, wire.AnthropicVersion)
-		}
+	api := call.Request.API
+	call.Path = api.Path
+	if api.VersionHeader != "" && call.Header.Get(api.VersionHeader) == "" {
+		call.Header.Set(api.VersionHeader, api.Version)
+	}
+	if api.Name == messages {
 		p.features.adaptBetas(call)
 	}
 	if p.adapt != nil {
@@ -70,15 +71,14 @@ func (c *Call) modelInPath(before, model, after string) {
 	c.Request, c.Model = c.Request.WithoutField("model"), c.Request.Model
 }
 
-const versionHeader = "Anthropic-Version"
-
 // versionInBody serves a cloud that reads the version from the body, and has its own name for the first one.
 func (c *Call) versionInBody(first string) {
-	version := c.Header.Get(versionHeader)
-	if version == wire.AnthropicVersion {
+	api := c.Request.API
+	version := c.Header.Get(api.VersionHeader)
+	if version == api.Version {
 		version = first
 	}
-	c.Header.Del(versionHeader)
+	c.Header.Del(api.VersionHeader)
 	c.Request = c.Request.WithText("anthropic_version", version)
 }
 

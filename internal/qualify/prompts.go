@@ -2,6 +2,7 @@ package qualify
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -29,15 +30,6 @@ const (
 
 // filler is made of words that are one token, and with their space four bytes.
 var filler = strings.Fields("air bag bed box boy bus car cat cup day dog egg eye fox hat ice job key law map net oil pen red sea sky sun tea top way")
-
-// openings lists, for each API, where a prompt's text may begin, in the order in which a model reads it.
-var openings = map[*wire.API][]string{
-	wire.Chat:        {"messages.0.content", `messages.0.content.#(type=="text").text`},
-	wire.Completions: {"prompt", "prompt.0"},
-	wire.Embeddings:  {"input", "input.0"},
-	wire.Messages:    {"system", "system.0.text", "messages.0.content", `messages.0.content.#(type=="text").text`},
-	wire.Responses:   {"instructions", "input", "input.0.content", `input.0.content.#(type=="input_text").text`},
-}
 
 // Prompt is a request that is ready to send, but for the mark that makes it new to the target.
 type Prompt struct {
@@ -123,14 +115,9 @@ func unwrap(line []byte) []byte {
 	return line
 }
 
+// capField is some name even on an API that has no output limit.
 func (t *Target) capField() string {
-	switch t.api {
-	case wire.Chat:
-		return t.endpoint.CapField
-	case wire.Responses:
-		return "max_output_tokens"
-	}
-	return "max_tokens"
+	return cmp.Or(t.api.LimitField(t.endpoint.CapField), "max_tokens")
 }
 
 // prepare gives a body the tested model, a stream that reports its usage, and an output limit.
@@ -146,14 +133,14 @@ func (t *Target) prepare(body []byte, outputTokens int) (Prompt, error) {
 	set("model", t.model)
 	if t.api.Streams() {
 		set("stream", true)
-		if !limits(t.capField()) && (t.api != wire.Chat || !limits("max_tokens") && !limits("max_completion_tokens")) {
+		if !limits(t.capField()) && !limits(t.api.LimitField("max_tokens")) && !limits(t.api.LimitField("max_completion_tokens")) {
 			set(t.capField(), outputTokens)
 		}
 	}
 	switch {
-	case (t.api == wire.Chat || t.api == wire.Completions) && !has("stream_options"):
+	case t.api.UsageOnRequest && !has("stream_options"):
 		set("stream_options.include_usage", true)
-	case t.api == wire.Responses && !has("store"):
+	case t.api.Stores && !has("store"):
 		set("store", false)
 	}
 	if err != nil {
@@ -163,10 +150,10 @@ func (t *Target) prepare(body []byte, outputTokens int) (Prompt, error) {
 	if problem != nil {
 		return Prompt{}, errors.New(problem.Message)
 	}
-	for _, path := range openings[t.api] {
+	for _, path := range t.api.Openings {
 		if text := gjson.GetBytes(body, path); text.Type == gjson.String && bytes.HasPrefix(body[text.Index:], []byte(text.Raw)) {
 			return Prompt{request: request, opening: text.Index + 1}, nil
 		}
 	}
-	return Prompt{}, fmt.Errorf("it has no text at %s, as a %s request would; choose the API with --api", openings[t.api][0], t.api.Name)
+	return Prompt{}, fmt.Errorf("it has no text at %s, as a %s request would; choose the API with --api", t.api.Openings[0], t.api.Name)
 }

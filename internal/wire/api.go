@@ -1,9 +1,12 @@
 // Package wire knows what the LLM APIs put on the wire: their requests, stream
-// events, errors and limits. Each API's knowledge is one file.
+// events, errors and limits. All that is particular to an API is in the files
+// that bear its name, which fill in an [API], and in its line of routes.
 package wire
 
 import (
+	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -21,9 +24,22 @@ type API struct {
 	Query string
 	// Auxiliary routes produce no answer, so their timing is no evidence.
 	Auxiliary bool
+	// Operation is OpenTelemetry's word for what it does.
+	Operation string
+	// Vectors says that its answers are of no use beside another model's.
+	Vectors bool
+	// VersionHeader is one that its SDKs always send, and Version the value for a caller that sends none.
+	VersionHeader, Version string
+	// UsageOnRequest says that a stream reports its usage only if stream_options ask for it,
+	// and Stores that the provider keeps an answer unless store is false.
+	UsageOnRequest, Stores bool
+	// Openings are the paths at which a prompt's text may begin, in the order in which a model reads it.
+	Openings []string
 
 	dialect     dialect
 	promptField string
+	// promptIsMessages says that the prompt must be a list of messages, where others take a string.
+	promptIsMessages bool
 	// batchesPrompts says that an array of prompts gets an answer each, and backgrounds that `background` is understood.
 	batchesPrompts, backgrounds bool
 	// classify reads one event whose data is valid JSON and is no error. It is
@@ -33,7 +49,6 @@ type API struct {
 	inspect func(s *Stream, data string) Kind
 	// endsWithDone says that [DONE] ends a stream, even one that gave no reason to finish.
 	endsWithDone bool
-	probe        func(Probe) []byte
 	// usage reads the API's `usage` object. It is nil for a route that has none.
 	usage func(gjson.Result) Usage
 	// varying marks what may differ between two deltas that mean the same.
@@ -71,6 +86,19 @@ func Lookup(path string) *API {
 		}
 	}
 	return nil
+}
+
+// Likeliest returns the API in whose shape to refuse a request that may match no route.
+func Likeliest(path string, header http.Header) *API {
+	if api := Lookup(path); api != nil {
+		return api
+	}
+	for _, api := range routes {
+		if api.VersionHeader != "" && (header.Get(api.VersionHeader) != "" || strings.HasPrefix(path, Prefix+api.Path)) {
+			return api
+		}
+	}
+	return Chat
 }
 
 // Named returns the main route of an API name, or nil.

@@ -25,6 +25,14 @@ const (
 	leastPerChoice = 16
 )
 
+// LimitField names the output limit for a target that has the given name for it in a chat request.
+func (a *API) LimitField(inChat string) string {
+	if a.limit.byTarget {
+		return cmp.Or(inChat, a.limit.field)
+	}
+	return a.limit.field
+}
+
 // Capped limits the answer to so many tokens. In a chat request, field is the target's name for the limit.
 //
 // Every limit in the body is lowered and none is raised. If the target would read
@@ -36,10 +44,7 @@ func (r *Request) Capped(limit int, field string) (capped *Request, changed bool
 	if rule.field == "" || limit <= 0 || r.body == nil {
 		return r, false
 	}
-	c := capper{Request: r.draft(), own: rule.field}
-	if rule.byTarget {
-		c.own = cmp.Or(field, c.own)
-	}
+	c := capper{Request: r.draft(), own: r.API.LimitField(field)}
 	choices := 1
 	if rule.choices {
 		n, _ := r.value("n").count()

@@ -4,8 +4,10 @@ package wire
 var Embeddings = &API{
 	Name:        "embeddings",
 	Path:        "/embeddings",
+	Operation:   "embeddings",
+	Vectors:     true,
+	Openings:    []string{"input", "input.0"},
 	dialect:     openAI{},
 	promptField: "input",
-	probe:       func(p Probe) []byte { return p.object(`"input":` + quote(p.Prompt)) },
 	usage:       choicesUsage,
 }

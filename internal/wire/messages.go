@@ -5,40 +5,46 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/gjson"
 )
 
 // Messages is Anthropic's Messages API.
 var Messages = &API{
-	Name:          "messages",
-	Path:          "/messages",
-	dialect:       anthropic{},
-	promptField:   "messages",
-	inspect:       inspectMessage,
-	classify:      classifyMessages,
-	probe:         func(p Probe) []byte { return p.streamed("max_tokens", p.messages()) },
-	usage:         messagesUsage,
-	state:         messagesState,
-	issued:        func(answer []byte) []State { return findState(messagesIssued, answer) },
-	varying:       places(marks{"delta.text": markText, "delta.thinking": markText, "delta.partial_json": markText}),
-	limit:         outputLimit{field: "max_tokens"},
-	readTurn:      messagesTurn,
-	dropReasoning: dropThinkingBlocks,
-	dropThinking:  dropThinkingBlocks,
-	resume:        messagesResumption,
-	reply:         messagesReply,
+	Name:             "messages",
+	Path:             "/messages",
+	Operation:        "chat",
+	VersionHeader:    anthropicVersionHeader,
+	Version:          anthropicVersion,
+	Openings:         []string{"system", "system.0.text", "messages.0.content", `messages.0.content.#(type=="text").text`},
+	promptIsMessages: true,
+	dialect:          anthropic{},
+	promptField:      "messages",
+	inspect:          inspectMessage,
+	classify:         classifyMessages,
+	usage:            messagesUsage,
+	state:            messagesState,
+	issued:           func(answer []byte) []State { return findState(messagesIssued, answer) },
+	varying:          places(marks{"delta.text": markText, "delta.thinking": markText, "delta.partial_json": markText}),
+	limit:            outputLimit{field: "max_tokens"},
+	readTurn:         messagesTurn,
+	dropReasoning:    dropThinkingBlocks,
+	dropThinking:     dropThinkingBlocks,
+	resume:           messagesResumption,
+	reply:            messagesReply,
 }
 
 var messagesCountTokens = &API{
-	Name:          "messages",
-	Path:          "/messages/count_tokens",
-	Auxiliary:     true,
-	dialect:       anthropic{},
-	promptField:   "messages",
-	state:         messagesState,
-	dropReasoning: dropThinkingBlocks,
+	Name:             "messages",
+	Path:             "/messages/count_tokens",
+	VersionHeader:    anthropicVersionHeader,
+	Version:          anthropicVersion,
+	promptIsMessages: true,
+	Auxiliary:        true,
+	dialect:          anthropic{},
+	promptField:      "messages",
+	state:            messagesState,
+	dropReasoning:    dropThinkingBlocks,
 }
 
 // blockFiles marks the files that a content block names by itself.
@@ -68,8 +74,8 @@ var (
 	})...)
 )
 
-// AnthropicVersion is sent for a caller that names no version, which Anthropic would refuse.
-const AnthropicVersion = "2023-06-01"
+// Anthropic refuses a request that names no version.
+const anthropicVersionHeader, anthropicVersion = "Anthropic-Version", "2023-06-01"
 
 func classifyMessages(s *Stream, data string) Kind {
 	switch eventType(data) {
@@ -151,39 +157,6 @@ func (s *Stream) endSignature() {
 func messagesUsage(usage gjson.Result) Usage {
 	cached := count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
 	return Usage{Input: count(usage, "input_tokens") + cached, Output: count(usage, "output_tokens")}
-}
-
-func messagesTurn(message node) (turn, bool) {
-	t := turn{role: message.get("role").word()}
-	for block := range message.get("content").elements() {
-		switch kind := block.get("type").word(); {
-		case strings.HasSuffix(kind, "tool_use"):
-			t.calls = append(t.calls, block.get("id").word())
-		case strings.HasSuffix(kind, "tool_result"):
-			t.results = append(t.results, block.get("tool_use_id").word())
-		}
-	}
-	return t, t.role != ""
-}
-
-// dropThinkingBlocks takes a message whole if nothing else is in it, since an empty one is refused.
-// Where a tool loop loses its thinking, Anthropic turns thinking off for the rest of that turn.
-func dropThinkingBlocks(messages node) (edits []edit) {
-	for message := range messages.elements() {
-		before, others := len(edits), false
-		for block := range message.get("content").elements() {
-			kind := block.get("type").word()
-			if kind == "thinking" && isSigned(block.get("signature")) || kind == "redacted_thinking" {
-				edits = append(edits, block.removed())
-			} else {
-				others = true
-			}
-		}
-		if len(edits) > before && !others {
-			edits = append(edits[:before], message.removed())
-		}
-	}
-	return edits
 }
 
 func messagesReply(r Reply) []byte {

@@ -17,19 +17,24 @@ type Probe struct {
 }
 
 // ProbeBody returns the request for a probe, streamed where the API can.
-func (a *API) ProbeBody(p Probe) []byte { return a.probe(p) }
-
-// object builds a probe's body. Members are already JSON.
-func (p Probe) object(members string) []byte {
-	return []byte(`{"model":` + quote(p.Model) + `,` + members + `}`)
+func (a *API) ProbeBody(p Probe) []byte {
+	body := `{"model":` + quote(p.Model)
+	if a.Streams() {
+		body += `,"stream":true,` + quote(a.LimitField(p.CapField)) + ":" + strconv.Itoa(probeOutputTokens)
+	}
+	if a.Stores {
+		body += `,"store":false`
+	}
+	return []byte(body + "," + a.PromptMember(p.Prompt) + "}")
 }
 
-func (p Probe) streamed(capField, input string) []byte {
-	return p.object(`"stream":true,` + quote(capField) + `:` + strconv.Itoa(probeOutputTokens) + `,` + input)
-}
-
-func (p Probe) messages() string {
-	return `"messages":[{"role":"user","content":` + quote(p.Prompt) + `}]`
+// PromptMember returns the member of a request that asks this one question.
+func (a *API) PromptMember(text string) string {
+	prompt := quote(text)
+	if a.promptIsMessages {
+		prompt = `[{"role":"user","content":` + prompt + `}]`
+	}
+	return quote(a.promptField) + ":" + prompt
 }
 
 func quote(s string) string { return string(marshal(s)) }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"time"
-
-	"github.com/tidwall/gjson"
 )
 
 // Problem is an error that the proxy itself reports to a client.
@@ -43,33 +41,3 @@ func (a *API) ErrorEvent(p *Problem) []byte { return a.dialect.errorEvent(p) }
 
 // Raises reports whether the official SDKs raise on a provider's error event as it is.
 func (a *API) Raises(event Event) bool { return !event.Irregular && a.dialect.raises(event) }
-
-type openAI struct{}
-
-type openAIError struct {
-	Message string  `json:"message"`
-	Type    string  `json:"type"`
-	Param   *string `json:"param"`
-	Code    string  `json:"code"`
-}
-
-func newOpenAIError(p *Problem) openAIError {
-	kind := "server_error"
-	switch {
-	case p.Status == http.StatusTooManyRequests:
-		kind = "rate_limit_error"
-	case p.Status < http.StatusInternalServerError:
-		kind = "invalid_request_error"
-	}
-	return openAIError{Message: p.Message, Type: kind, Code: p.Code}
-}
-
-func (openAI) errorBody(p *Problem) []byte {
-	return marshal(struct {
-		Error openAIError `json:"error"`
-	}{newOpenAIError(p)})
-}
-
-func (d openAI) errorEvent(p *Problem) []byte { return frame("", d.errorBody(p)) }
-
-func (openAI) raises(event Event) bool { return !isEmpty(gjson.GetBytes(event.Data, "error")) }

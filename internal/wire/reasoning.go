@@ -6,9 +6,6 @@ import (
 	"unicode/utf8"
 )
 
-// waivedSignature is what Gemini takes in place of a signature that cannot be given.
-const waivedSignature = `"skip_thought_signature_validator"`
-
 // isPlaceholder reports a JSON string that only fills the place of a signature, and that nobody checks.
 // vLLM writes a random UUID in hex. Ollama writes the reasoning itself, where ciphertext would be base64.
 func isPlaceholder(value []byte) bool {

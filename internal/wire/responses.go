@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,16 +9,16 @@ import (
 
 // Responses is OpenAI's Responses API.
 var Responses = &API{
-	Name:        "responses",
-	Path:        "/responses",
-	dialect:     responsesDialect{},
-	promptField: "input",
-	backgrounds: true,
-	inspect:     inspectResponse,
-	classify:    classifyResponses,
-	probe: func(p Probe) []byte {
-		return p.streamed("max_output_tokens", `"store":false,"input":`+quote(p.Prompt))
-	},
+	Name:          "responses",
+	Path:          "/responses",
+	Operation:     "chat",
+	Stores:        true,
+	Openings:      []string{"instructions", "input", "input.0.content", `input.0.content.#(type=="input_text").text`},
+	dialect:       responsesDialect{},
+	promptField:   "input",
+	backgrounds:   true,
+	inspect:       inspectResponse,
+	classify:      classifyResponses,
 	usage:         responsesUsage,
 	state:         responsesState,
 	issued:        responseIssued,
@@ -170,78 +168,6 @@ func inspectResponse(s *Stream, response string) Kind {
 
 func responsesUsage(usage gjson.Result) Usage {
 	return Usage{Input: count(usage, "input_tokens"), Output: count(usage, "output_tokens")}
-}
-
-func responsesTurn(item node) (turn, bool) {
-	kind, id := item.get("type").word(), item.get("id").word()
-	t := turn{role: item.get("role").word(), leadsOn: kind == "reasoning"}
-	switch {
-	case kind == "mcp_approval_response":
-		t.results = []string{item.get("approval_request_id").word()}
-	case strings.HasSuffix(kind, "_output"):
-		t.results = []string{cmp.Or(item.get("call_id").word(), id)}
-	case strings.HasSuffix(kind, "_call"), kind == "mcp_approval_request":
-		t.calls = []string{cmp.Or(item.get("call_id").word(), id)}
-	}
-	return t, kind != "" || t.role != "" || id != ""
-}
-
-// dropReasoningItems also takes the ids of the messages and calls that followed, by which OpenAI
-// would miss their reasoning. A compaction item is encrypted too, but it is the history itself.
-func dropReasoningItems(input node) (edits []edit) {
-	for item := range input.elements() {
-		switch item.get("type").word() {
-		case "reasoning":
-			if isSigned(item.get("encrypted_content")) {
-				edits = append(edits, item.removed())
-			}
-		case "", "message", "function_call", "custom_tool_call":
-			id := item.get("id")
-			if edits != nil && id.given() && (item.get("role").given() || item.get("call_id").given()) {
-				edits = append(edits, id.removed())
-			}
-		}
-	}
-	return edits
-}
-
-// responsesReply says that it is not stored, since no target could follow it up.
-func responsesReply(r Reply) []byte {
-	const noUsage = `{"input_tokens":0,"input_tokens_details":{"cached_tokens":0},"output_tokens":0,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":0}`
-	text, itemID := quote(r.Text), quote("msg_"+r.ID)
-	part := func(text string) string {
-		return `{"type":"output_text","text":` + text + `,"annotations":[],"logprobs":[]}`
-	}
-	item := func(status, content string) string {
-		return `{"id":` + itemID + `,"type":"message","status":"` + status + `","role":"assistant","content":[` + content + `]}`
-	}
-	response := func(status, output, usage string) string {
-		return fmt.Sprintf(`{"id":%s,"object":"response","created_at":%d,"status":"%s","error":null,"incomplete_details":null,`+
-			`"instructions":null,"metadata":{},"model":%s,"output":[%s],"parallel_tool_calls":true,"store":false,"temperature":null,`+
-			`"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_p":null,"usage":%s}`,
-			quote(ResponseIDPrefix+r.ID), r.Now.Unix(), status, quote(r.Model), output, usage)
-	}
-	message := item("completed", part(text))
-	opened, completed := response("in_progress", "", "null"), response("completed", message, noUsage)
-	if !r.Stream {
-		return []byte(completed)
-	}
-	inPart := `"item_id":` + itemID + `,"output_index":0,"content_index":0,`
-	var events []byte
-	for sequence, event := range []struct{ name, members string }{
-		{"created", `"response":` + opened},
-		{"in_progress", `"response":` + opened},
-		{"output_item.added", `"output_index":0,"item":` + item("in_progress", "")},
-		{"content_part.added", inPart + `"part":` + part(`""`)},
-		{"output_text.delta", inPart + `"logprobs":[],"delta":` + text},
-		{"output_text.done", inPart + `"logprobs":[],"text":` + text},
-		{"content_part.done", inPart + `"part":` + part(text)},
-		{"output_item.done", `"output_index":0,"item":` + message},
-		{"completed", `"response":` + completed},
-	} {
-		events = append(events, typedEvent("response."+event.name, fmt.Sprintf(`,"sequence_number":%d,%s`, sequence, event.members))...)
-	}
-	return events
 }
 
 // responsesDialect differs from the other OpenAI routes in its error event.

@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// ResponseCallPath stands for the calls on a stored response, in a list of routes.
+var ResponseCallPath = Prefix + Responses.Path + "/ID"
+
 // responseID admits no character that could lead a target to another path.
 var responseID = regexp.MustCompile(`^[A-Za-z0-9_=-]{1,1000}$`)
 

@@ -125,7 +125,7 @@ func (s *seam) repeats(final bool) verdict {
 	repeated = repeated || len(ending) >= shortestOverlap && ending == next
 	// A list or a refrain repeats itself by right: the same words have led to this passage before.
 	half := len(before) / 2
-	recurs := half > 0 && strings.Contains(before, before[len(before)-min(half, leadIn):]+next[:min(len(next), half, repeatedOpening)])
+	recurs := half >= leadIn && strings.Contains(before, before[len(before)-leadIn:]+next[:min(len(next), half, repeatedOpening)])
 	// But in a text that is one short phrase over and over, nothing tells a new start from a continuation.
 	if s.strict && strings.Contains(before[1:min(len(before), 2*repeatedOpening)], opening[:min(half, repeatedOpening)]) {
 		recurs = false

@@ -50,6 +50,7 @@ func TestWhatCountsAsAContinuation(t *testing.T) {
 		{opening, opening + " the Seine.", never},
 		{opening, "\n\n" + opening + " the Seine.", never},
 		{" alpha bravo charlie delta", " alpha bravo charlie", never},
+		{"```", "```go\nfunc", never},
 		{" alpha", " alpha bravo", never},
 		{" alpha bravo charlie delta", " alpha", never},
 		{"法国的首都是巴黎，它位于", "法国的首都是巴黎，它", never},
@@ -101,8 +102,8 @@ func TestSeamsInRealText(t *testing.T) {
 			}
 		}
 		t.Logf("%s: of %d cuts, %d true continuations were refused and %d restarts taken", style, cuts, refused, restarts)
-		if cuts < 500 || refused > cuts/50 || restarts > cuts/500 {
-			t.Error("want at most 2% refused, and no restart taken but in text that repeats itself")
+		if cuts < 500 || refused > cuts/50 || restarts > 0 {
+			t.Error("want at most 2% refused, and no restart taken")
 		}
 	}
 }

@@ -188,10 +188,6 @@ func (s *Stream) readUsage(data, path string) {
 	s.usage = Usage{Input: max(s.usage.Input, usage.Input), Output: max(s.usage.Output, usage.Output)}
 }
 
-func eventType(data string) string { return gjson.Get(data, "type").Str }
-
-func count(usage gjson.Result, field string) int { return max(0, int(usage.Get(field).Int())) }
-
 // hasError finds an error in a valid JSON object that came with status 200.
 func hasError(data string) bool {
 	if !strings.Contains(data, `"error"`) {

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
-	"github.com/tidwall/sjson"
 )
 
 // maxTranscriptBytes bounds the text that is kept. A longer answer is not continued.
@@ -166,15 +165,4 @@ func (t *Transcript) remembered(path string) string {
 		}
 	}
 	return ""
-}
-
-// withRaw sets a value in a JSON object, or deletes it when raw is empty.
-func withRaw(object, path, raw string) string {
-	// sjson fails only on a malformed path, and ours are constants.
-	if raw == "" {
-		object, _ = sjson.Delete(object, path)
-	} else {
-		object, _ = sjson.SetRaw(object, path, raw)
-	}
-	return object
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 // CountRequest records a finished request. It allocates only for a series that is new.
@@ -75,11 +76,8 @@ func (r *Request) observeTimes() {
 // genAILabels uses OpenTelemetry's words for the operation and the provider. The attempt may be nil.
 func (r *Request) genAILabels(a *Attempt) labels {
 	operation := r.API
-	switch r.API {
-	case "messages", "responses":
-		operation = "chat"
-	case "completions":
-		operation = "text_completion"
+	if api := wire.Named(r.API); api != nil {
+		operation = api.Operation
 	}
 	if a == nil {
 		return labels{r.Class, r.Model, "", operation}

@@ -6,8 +6,6 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-var chatResumption = &resumption{ending: messageEnding, turn: messageTurn, flagged: true, read: readChunk, note: noteChunk, restate: restateChunk}
-
 // chunkIdentity is the same in every chunk of a chat or completions stream.
 var chunkIdentity = []string{"id", "created", "model"}
 
