@@ -107,6 +107,8 @@ func parseClass(s statement, at place) (config.Class, error) {
 		{usage: "max_attempts N", parse: setOptionalInt(&c.MaxAttempts)},
 		{usage: "stall_timeout DURATION", parse: setText(&c.StallTimeout)},
 		{usage: "timeout DURATION", parse: setText(&c.Timeout)},
+		{usage: "heartbeat DURATION|off", parse: setText(&c.Heartbeat)},
+		{usage: "bound_reasoning move|stay", parse: setText(&c.BoundReasoning)},
 		{usage: "midstream error|hold|resume [SIZE]", parse: setMidstream(&c)},
 		degradeOption(&c.Degrade),
 		hysteresisOption(&c.Hysteresis),

@@ -242,6 +242,13 @@ func (r *Race) Reduce(promptTokens, maxOutput int) {
 	}
 }
 
+// Unbind lets an exhausted race go on beyond Request.Only, with a fresh clock. Earlier attempts still count against the limit.
+func (r *Race) Unbind(recourse bool, now time.Time) {
+	r.router.lock()
+	defer r.router.unlock()
+	r.q.Only, r.q.Recourse, r.q.Received = nil, recourse, now
+}
+
 // LastResort lets an exhausted race go on with targets that are not admitted. Policy and configured capacity still hold.
 func (r *Race) LastResort() {
 	r.router.lock()

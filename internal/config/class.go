@@ -15,6 +15,7 @@ const (
 	defaultTimeout      = 30 * time.Minute
 	// defaultHeartbeat is under the 30 s after which the strictest load balancers drop an idle connection.
 	defaultHeartbeat = 25 * time.Second
+	leastHeartbeat   = 10 * time.Millisecond
 	defaultHoldLimit = 8 << 20
 
 	maxTransitionFactor = 100
@@ -59,15 +60,27 @@ func (k Class) resolve(c checker, name string, hysteresis admission.Hysteresis, 
 	}
 	midstream := choose(c.at("midstream"), k.Midstream, MidstreamResume, MidstreamError, MidstreamHold)
 	return class, ClassRules{
-		CrossRegion:  choose(c.at("cross_region"), k.CrossRegion, CrossRegionAllow, CrossRegionOptIn, CrossRegionDeny),
-		StallTimeout: c.at("stall_timeout").positiveDuration(k.StallTimeout, defaultStallTimeout),
-		Timeout:      c.at("timeout").positiveDuration(k.Timeout, defaultTimeout),
-		Heartbeat:    defaultHeartbeat,
-		Ladder:       k.Degrade.resolve(c.at("degrade"), class, app),
-		Midstream:    midstream,
-		HoldLimit:    c.at("midstream").called("the hold limit").holdLimit(k.HoldLimit, midstream, app.MaxMemory),
-		Admission:    class,
+		CrossRegion:   choose(c.at("cross_region"), k.CrossRegion, CrossRegionAllow, CrossRegionOptIn, CrossRegionDeny),
+		StallTimeout:  c.at("stall_timeout").positiveDuration(k.StallTimeout, defaultStallTimeout),
+		Timeout:       c.at("timeout").positiveDuration(k.Timeout, defaultTimeout),
+		Heartbeat:     c.at("heartbeat").heartbeat(k.Heartbeat),
+		MoveReasoning: c.at("bound_reasoning").oneOf(k.BoundReasoning, "move", "move", "stay") == "move",
+		Ladder:        k.Degrade.resolve(c.at("degrade"), class, app),
+		Midstream:     midstream,
+		HoldLimit:     c.at("midstream").called("the hold limit").holdLimit(k.HoldLimit, midstream, app.MaxMemory),
+		Admission:     class,
 	}
+}
+
+func (c checker) heartbeat(written Duration) time.Duration {
+	if strings.EqualFold(string(written), "off") {
+		return 0
+	}
+	interval := c.duration(written, defaultHeartbeat)
+	if interval < leastHeartbeat {
+		c.failf("heartbeat is %s; use at least %s, or off", written, leastHeartbeat)
+	}
+	return interval
 }
 
 func (c checker) holdLimit(written Size, midstream Midstream, maxMemory int64) int64 {

@@ -190,6 +190,10 @@ type Class struct {
 	StallTimeout Duration `json:"stall_timeout,omitempty"`
 	// The longest that a request may take. Default: 30m.
 	Timeout Duration `json:"timeout,omitempty"`
+	// The longest that a stream's caller hears nothing, or "off". Default: 25s.
+	Heartbeat Duration `json:"heartbeat,omitempty"`
+	// Whether a session with signed or encrypted reasoning may leave a holder that is down: "move" or "stay". Default: "move".
+	BoundReasoning string `json:"bound_reasoning,omitempty"`
 	// What follows when an answer breaks after its first token: "error", "hold" (keeps
 	// it back until complete) or "resume" (continues it elsewhere). Default: "resume".
 	Midstream string `json:"midstream,omitempty"`

@@ -135,8 +135,10 @@ type ClassRules struct {
 	StallTimeout, Timeout time.Duration
 	// Heartbeat is 0 when there are none.
 	Heartbeat time.Duration
-	Ladder    degrade.Ladder
-	Midstream Midstream
+	// MoveReasoning lets signed or encrypted reasoning leave its holder, and be removed where it is refused.
+	MoveReasoning bool
+	Ladder        degrade.Ladder
+	Midstream     Midstream
 	// HoldLimit is the most bytes of one answer that MidstreamHold keeps back; otherwise it is 0.
 	HoldLimit int64
 	// Admission is the class as in Policy.

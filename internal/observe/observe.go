@@ -16,7 +16,10 @@ func Send(ctx context.Context, client *upstream.Client, attempt *admission.Attem
 	if call.Trace == nil {
 		call.Trace = new(upstream.Trace)
 	}
-	call.Model = attempt.Model()
+	call.Model, call.Progress = attempt.Model(), attempt.Progress()
+	// The answer outlives this call, so the context ends with its parent.
+	ctx, cancel := context.WithCancelCause(ctx)
+	attempt.OnAbandon(func() { cancel(upstream.ErrStalled) })
 	trace := call.Trace
 	answer, failure := client.Send(watchConnection(ctx, attempt, trace), call)
 	if !trace.Responded.IsZero() {

@@ -36,9 +36,11 @@ type attempt struct {
 	// selected says that reverse_proxy asked for an upstream, and won that the client gets this response.
 	selected, won bool
 	// lesser says that it asks for another model than the client did.
-	lesser  bool
-	answer  *upstream.Answer
-	failure *upstream.Failure
+	lesser bool
+	// dropsReasoning says that it sends the request without its signed or encrypted reasoning.
+	dropsReasoning bool
+	answer         *upstream.Answer
+	failure        *upstream.Failure
 	// memory is what its answer has taken of the memory budget.
 	memory *memory.Account
 	// err and panicked are how the next handler ended.

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 )
 
 // contest runs a request's attempts, as admission's races direct.
@@ -29,6 +30,9 @@ type contest struct {
 	winner *attempt
 	// broken is the latest attempt whose part of an answer the client has, and that another may continue.
 	broken *attempt
+	// moved says that the request has left the targets that hold its reasoning. held is set if it failed for being bound.
+	moved bool
+	held  *telemetry.Hold
 	// empty is the first answer that had no output, kept in case no target has a better one.
 	empty atomic.Pointer[emptyAnswer]
 

@@ -62,13 +62,17 @@ func (c *contest) conclude(ctx context.Context, last admission.Step) (*wire.Prob
 	case c.broken != nil:
 		c.admitBreak()
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "No target answered within %s.", c.terms.rules.Timeout), nil
+		return wire.NewProblem(http.StatusGatewayTimeout, "upstream_timeout", "No target answered within %s.%s", c.terms.rules.Timeout, c.noteHold()), nil
 	case errors.Is(context.Cause(ctx), upstream.ErrShuttingDown):
 		return upstream.OwnProblem(upstream.ErrShuttingDown), nil
 	case ctx.Err() != nil:
 		c.reply.begin(statusClientLeft)
 	case c.attempts.mostTelling() == nil:
-		return c.shortageProblem(last), nil
+		problem := c.shortageProblem(last)
+		if last.Shortage == admission.NoneAdmitted {
+			problem.Message += c.noteHold()
+		}
+		return problem, nil
 	default:
 		c.relayFailure(c.attempts.mostTelling(), last)
 	}
@@ -82,6 +86,9 @@ func (c *contest) relayFailure(best *attempt, last admission.Step) {
 			zap.Int32("attempts", c.reply.sent.Load()), zap.String("target", best.client.Name), zap.Error(best.failure))
 	})
 	e := best.providerError()
+	if !best.blamesRequest() && best.failure.Cause != wire.RateLimited {
+		e.body = addToMessage(e.body, c.noteHold())
+	}
 	c.reply.signFrom(best.client, e.header)
 	wait := best.failure.RetryAfter
 	if last.Shortage == admission.AllCooling {

@@ -120,6 +120,14 @@ func (c caller) credential() uint64 {
 	return maphash.String(hashSeed, c.ownKey) | 1
 }
 
+// hash tells callers apart. It is 0 for one that nothing identifies.
+func (c caller) hash() uint64 {
+	if c.tenant == nil {
+		return c.credential()
+	}
+	return maphash.String(hashSeed, c.tenant.Name) | 1
+}
+
 // jobOwner is the tenant, or else a digest of the client's credential.
 func (c caller) jobOwner(header http.Header, clientKeyHeader string) string {
 	if c.tenant != nil {

@@ -15,6 +15,7 @@ import (
 func complete(r *telemetry.Request, c *contest) {
 	r.Tenant, r.Class, r.Model = c.caller.name(), c.terms.Class, c.terms.pattern
 	r.Status, r.Code, r.Degraded = c.reply.status, c.reply.code, c.reply.degraded
+	r.Held = c.held
 	r.API, r.Total = "other", since(r.Received, time.Now())
 	if c.request != nil {
 		r.API, r.Stream = cmp.Or(c.request.API.Name, r.API), c.request.Stream

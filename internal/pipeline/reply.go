@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -145,6 +146,15 @@ func (r *reply) degrade(steps ...string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.degraded = steps
+}
+
+// addDegraded notes a step that only the winning attempt took.
+func (r *reply) addDegraded(step string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.degraded, step) {
+		r.degraded = append(slices.Clip(r.degraded), step)
+	}
 }
 
 // serve gives the degraded service that the proxy itself can give.

@@ -51,9 +51,17 @@ func (s *service) answer(ctx context.Context) (*wire.Problem, error) {
 	if mode.degraded(s.Gateway) {
 		s.shrink()
 	}
-	race := s.begin(s.asked)
+	movable := s.mayLeaveHolder()
+	first := s.asked
+	first.Recourse = first.Recourse || movable
+	race := s.begin(first)
 	defer func() { race.Close(time.Now()) }()
 	last := s.run(ctx, race)
+	if movable && s.holderFellShort(last) {
+		s.moved, s.asked.Only = true, nil
+		race.Unbind(s.asked.Recourse, time.Now())
+		last = s.run(ctx, race)
+	}
 	if last.Action == admission.Won {
 		mode.observe(s.Gateway, "")
 	}

@@ -36,7 +36,8 @@ func (t *terms) describe(request *wire.Request, caller caller, received time.Tim
 	}
 	t.ServiceTier = request.ServiceTier
 	t.PromptTokens, t.MaxOutput, t.Conversation = request.PromptTokens, request.MaxOutput, request.Conversation
-	t.Credential, t.Received = caller.credential(), received
+	t.Credential, t.Caller, t.Received = caller.credential(), caller.hash(), received
+	t.Recourse = !t.rules.Ladder.Empty()
 }
 
 // applyFailoverHeader lets a client narrow its class's rule, or opt in where

@@ -36,7 +36,8 @@ func Select(pool reverseproxy.UpstreamPool, r *http.Request) *reverseproxy.Upstr
 	if a == nil || len(pool) == 0 {
 		return nil
 	}
-	if a.selected = true; !pool[0].Available() {
+	a.selected = true
+	if !pool[0].Available() {
 		return nil
 	}
 	return pool[0]
@@ -55,23 +56,47 @@ func RoundTrip(r *http.Request, extra []string) (*http.Response, error) {
 	}
 	c := a.contest
 	a.keepBodyWhileContinuable(response)
+	if a.dropsReasoning {
+		c.reply.addDegraded(stepDropReasoning)
+	}
 	c.reply.signFrom(a.client, response.Header)
 	return response, nil
 }
 
 func (a *attempt) send(r *http.Request, extra []string) (*http.Response, error) {
+	broken := a.contest.broken
+	a.dropsReasoning = broken != nil && broken.dropsReasoning
+	if !a.ask(r, extra) {
+		return nil, context.Canceled
+	}
+	if a.mayHaveRefusedReasoning() {
+		a.askWithoutReasoning(r, extra)
+	}
+	if f := a.failure; f != nil && a.isCallersFault() {
+		f.Cause = wire.Rejected
+	} else if f != nil && f.Unexplained && f.Cause == wire.Rejected && !a.lesser {
+		a.question(r.Context())
+	}
+	return a.contend()
+}
+
+// ask sets the attempt's answer or its failure. It reports false if there was nothing to send.
+func (a *attempt) ask(r *http.Request, extra []string) bool {
 	c := a.contest
 	request := c.payload.borrow(a.client.CapField)
 	if request == nil {
-		return nil, context.Canceled // another attempt has won
+		return false // another attempt has won
+	}
+	if a.dropsReasoning {
+		request, _ = request.WithoutReasoning()
 	}
 	transcript, request := c.transcribe(request, a.client)
 	if request == nil {
 		_ = (*lease)(c.payload).Close() // it never fails
-		return nil, context.Canceled
+		return false
 	}
 	c.reply.sent.Add(1)
-	a.promptTokens = request.PromptTokens
+	a.promptTokens, a.trace = request.PromptTokens, upstream.Trace{}
 	header := forwardedOf(r.Header, extra)
 	if a.client.Passthrough {
 		addBillingHeaders(header, r.Header)
@@ -83,16 +108,13 @@ func (a *attempt) send(r *http.Request, extra []string) (*http.Response, error) 
 		BodyLease: (*lease)(c.payload), Memory: a.memory, Trace: &a.trace,
 	})
 	c.reply.sent.Add(int32(a.trace.Repeats))
-	return a.contend()
+	return true
 }
 
 // contend returns the attempt's response if the client is to get it.
 // reverse_proxy counts no failure for context.Canceled, which a loser returns.
 func (a *attempt) contend() (*http.Response, error) {
 	c, f := a.contest, a.failure
-	if f != nil && a.isCallersFault() {
-		f.Cause = wire.Rejected
-	}
 	switch {
 	case f == nil && a.answer.Empty:
 		return a.contendEmpty()

@@ -67,6 +67,8 @@ func (a *Answer) Hold() *Failure {
 	if r == nil || r.call.Hold <= 0 {
 		return nil
 	}
+	r.setHolding(true)
+	defer r.setHolding(false)
 	for !r.over && !r.ended && int64(len(r.pending)) <= r.call.Hold && r.reserve(cap(r.pending)) {
 		r.advance()
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/progress"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -46,6 +47,8 @@ type Call struct {
 	BodyLease io.Closer
 	// Trace, if set, is filled in. It is readable once Send has failed or the body is closed.
 	Trace *Trace
+	// Progress, if set, follows a stream as it comes.
+	Progress *progress.Meter
 }
 
 // CallerKey is a caller's own key for a provider.

@@ -73,7 +73,7 @@ func (f *Failure) Outcome() admission.Outcome {
 	if f.Cancelled {
 		result = admission.Cancelled
 	}
-	return admission.Outcome{Result: result, RetryAfter: f.RetryAfter}
+	return admission.Outcome{Result: result, Unexplained: f.Unexplained, RetryAfter: f.RetryAfter}
 }
 
 func observed(cause wire.Cause, err error) *Failure {

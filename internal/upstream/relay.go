@@ -39,6 +39,8 @@ type relay struct {
 	silence time.Duration
 	// begun says that there has been output; ended, that the terminal event has come; over, that nothing more will.
 	begun, ended, over bool
+	// working says that the model has been seen at work, which a preamble does not show. holding is set during Answer.Hold.
+	working, holding bool
 }
 
 func (r *relay) Read(p []byte) (int, error) {
@@ -93,17 +95,35 @@ func (r *relay) advance() {
 	}
 	// The clock runs only while we wait on the target, never while a slow client holds us up.
 	asked := r.watchdog.expect(patience - r.silence)
+	if r.working {
+		r.call.Progress.Await(r.watchdog.started.Add(asked - r.silence))
+	}
 	event, err := r.framer.Next()
-	r.silence += r.watchdog.rest() - asked
+	heard, outputs := r.watchdog.rest(), r.stream.Outputs()
+	r.silence += heard - asked
 	for more := err == nil; more && !r.over; event, more = r.framer.Buffered() {
 		r.take(event, wire.BadResponse)
 	}
+	r.working = r.working || r.stream.Begun() || r.stream.Thinking()
+	if r.working && r.silence == 0 {
+		r.call.Progress.Advance(r.stream.Outputs()-outputs, r.stream.Thinking(), r.watchdog.started.Add(heard))
+	}
+	r.reportRescuable()
 	if r.begun {
 		r.source.inHand = 0
 	}
 	if err := r.framer.Err(); err != nil && !r.over {
 		r.end(err)
 	}
+}
+
+func (r *relay) reportRescuable() {
+	r.call.Progress.SetRescuable(r.holding || r.answer.Transcript != nil && r.answer.Transcript.Continuable())
+}
+
+func (r *relay) setHolding(holding bool) {
+	r.holding = holding
+	r.reportRescuable()
 }
 
 var (

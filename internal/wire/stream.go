@@ -135,6 +135,9 @@ func (s *Stream) done() Kind {
 // Begun reports whether there has been output, or the end of an answer that has none.
 func (s *Stream) Begun() bool { return s.outputs > 0 || s.ended }
 
+// Outputs counts the events that have carried output.
+func (s *Stream) Outputs() int { return s.outputs }
+
 // Finished reports whether the answer is whole, even if its last event is yet to come.
 func (s *Stream) Finished() bool { return s.finished }
 

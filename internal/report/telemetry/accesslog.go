@@ -16,6 +16,10 @@ func (r *Request) MarshalLogObject(entry zapcore.ObjectEncoder) error {
 			entry.AddString(field[0], field[1])
 		}
 	}
+	if r.Held != nil {
+		entry.AddString("held_to", strings.Join(r.Held.Targets, ", "))
+		entry.AddString("held_by", r.Held.By)
+	}
 	entry.AddInt("attempts", len(r.Attempts))
 	if r.FirstToken > 0 {
 		entry.AddFloat64("ttft_ms", float64(r.FirstToken))

@@ -29,6 +29,8 @@ type Request struct {
 	Target string `json:"target,omitempty"`
 	// Degraded lists the steps applied, by their directive names.
 	Degraded []string `json:"degraded,omitempty"`
+	// Held is set if the request failed while a rule kept it from targets that could have answered.
+	Held *Hold `json:"held,omitempty"`
 
 	// FirstToken and Total count from Received. FirstToken is 0 when there was none.
 	FirstToken Millis `json:"first_token_ms,omitempty"`
@@ -36,6 +38,13 @@ type Request struct {
 	// Objectives holds each objective that applied to the request.
 	Objectives []Attainment `json:"objectives,omitempty"`
 	Attempts   []Attempt    `json:"attempts,omitempty"`
+}
+
+// Hold names the targets to which a request was held.
+type Hold struct {
+	// By is "state" or "no_failover".
+	By      string   `json:"by"`
+	Targets []string `json:"targets"`
 }
 
 // Outcome says what the client got.
