@@ -187,3 +187,11 @@ func writeIndented[T any](w io.Writer, value T) error {
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }
+
+// counted writes a number with its noun.
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
