@@ -33,6 +33,7 @@ func parseTarget(s statement, at place) (config.Target, error) {
 		{usage: "drop_betas BETA...", repeats: true, parse: appendWords(&t.DropBetas)},
 		{usage: "header NAME VALUE", field: "headers", repeats: true, private: true, parse: setPair(&t.Headers, http.CanonicalHeaderKey)},
 		{usage: "apis API...", parse: setWords(&t.APIs)},
+		{usage: "translate", nests: true, parse: setTranslate(&t.Translate)},
 		{usage: "auth bearer|HEADER", private: true, parse: setText(&t.Auth)},
 		{usage: "cap_field FIELD", parse: setText(&t.CapField)},
 		{usage: "cold_start DURATION", parse: setText(&t.ColdStart)},
@@ -83,6 +84,17 @@ func setCredentials(field **config.CredentialOptions) func(statement, place) err
 			{usage: "secret SECRET", private: true, parse: setText(&o.Secret)},
 			{usage: "authority URL", parse: setText(&o.Authority)},
 			{usage: "scope SCOPE", parse: setText(&o.Scope)},
+		})
+	}
+}
+
+func setTranslate(field **config.Translate) func(statement, place) error {
+	return func(s statement, at place) error {
+		o := new(config.Translate)
+		*field = o
+		return parseBlock(s, at, []blockOption{
+			{usage: "ignore FIELD...", repeats: true, parse: appendWords(&o.Ignore)},
+			{usage: "max_output TOKENS", parse: setOptionalInt(&o.MaxOutput)},
 		})
 	}
 }

@@ -93,7 +93,7 @@ func (b *backend) occupy(quota limit.Key, api string, now time.Time) *Attempt {
 
 func (r *Race) start(b *backend, now time.Time) Step {
 	q, t := &r.q, r.q.route.traffic
-	a := b.occupy(q.quotaKey(b), q.API, now)
+	a := b.occupy(q.quotaKey(b), b.model.apiFor(q.API), now)
 	a.race, a.waits, a.streamed, a.reduced, a.promptTokens = r, true, q.Stream, q.Reduced, q.PromptTokens
 	if q.objective != nil {
 		a.pace = q.paceAt(b)

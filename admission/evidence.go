@@ -171,7 +171,7 @@ func (a *Attempt) observeFirstToken(now time.Time) {
 	}
 	d.overdueRun, d.endedRun, d.probing.suspect = 0, 0, false
 	d.remember(q.Conversation)
-	q.route.traffic.model, q.route.traffic.api = q.Model, a.api
+	q.route.traffic.model, q.route.traffic.api = q.Model, q.API
 	if !a.overdue && q.objective != nil && !q.Background {
 		var took time.Duration
 		if a.streamed {

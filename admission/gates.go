@@ -63,7 +63,7 @@ func judge(s *snapshot, q *query) verdicts {
 // policyGate asks whether the request may go to the target. It is never relaxed.
 func policyGate(s *snapshot, q *query) verdict {
 	switch {
-	case q.API != "" && !slices.Contains(s.served.APIs, q.API):
+	case q.API != "" && s.served.apiFor(q.API) == "":
 		return wrongAPI
 	case q.Unfit[s.config.Name] != "":
 		return unsupported

@@ -12,6 +12,7 @@ package admission
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -58,8 +59,18 @@ type Model struct {
 	Upstream string
 	// APIs lists the APIs spoken. The first is probed until traffic shows another.
 	APIs []string
+	// Via maps each API that is translated for the target to the one of APIs in which it is sent.
+	Via map[string]string
 	// Capacity and ContextWindow are 0 when unknown.
 	Capacity, ContextWindow int
+}
+
+// apiFor is the API in which the target is asked for a caller of this one. It is empty if there is none.
+func (m *Model) apiFor(caller string) string {
+	if slices.Contains(m.APIs, caller) {
+		return caller
+	}
+	return m.Via[caller]
 }
 
 // Displacement is a set of reasons for which traffic leaves a target.

@@ -166,8 +166,8 @@ func (b *backend) planProbe(now time.Time) probePlan {
 			// A probe that gave up sooner would take a target that fits the looser objective for dead.
 			plan.timeout = max(plan.timeout, t.loosest)
 		}
-		if slices.Contains(b.model.APIs, t.api) && (isWildcard(b.route.pattern) || d.mayServe(t.api)) {
-			plan.api = t.api
+		if api := b.model.apiFor(t.api); api != "" && (isWildcard(b.route.pattern) || d.mayServe(api)) {
+			plan.api = api
 		}
 	}
 	// Before any request only the target's first model is probed, and a wildcard has nothing to ask for.
@@ -200,7 +200,7 @@ func (a *Attempt) observeProbe(outcome Outcome, now time.Time) {
 		p.unanswered--
 	}
 	a.settleDoubts(outcome)
-	rightAPI := d.mayServe(a.api) && slices.ContainsFunc(b.siblings, func(s *backend) bool { return s.route.traffic.api == a.api })
+	rightAPI := d.mayServe(a.api) && slices.ContainsFunc(b.siblings, func(s *backend) bool { return b.model.apiFor(s.route.traffic.api) == a.api })
 	switch {
 	case a.result == Cancelled, a.onDemand && (a.result == Completed || a.result == Rejected && !p.useless):
 		// A probe on demand settles its doubt. It is sent when the target looks worst, so its time is no fair sample.

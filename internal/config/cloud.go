@@ -91,14 +91,21 @@ func IsAboutPlace(requirement admission.Requirement) bool {
 
 // TheirName returns the target's name for a model that clients ask for, and whether it serves that model.
 func (e *Endpoint) TheirName(model string) (name string, served bool) {
-	longest := -1
-	for _, m := range e.models {
-		switch {
+	if m := e.served(model); m != nil {
+		return cmp.Or(m.Upstream, model), true
+	}
+	return "", false
+}
+
+// served finds the target's entry for a model: that of its exact name, or else of its longest pattern.
+func (e *Endpoint) served(model string) (best *admission.Model) {
+	for i := range e.models {
+		switch m := &e.models[i]; {
 		case m.Pattern == model:
-			return cmp.Or(m.Upstream, model), true
-		case len(m.Pattern) > longest && covers(m.Pattern, model):
-			name, longest = cmp.Or(m.Upstream, model), len(m.Pattern)
+			return m
+		case covers(m.Pattern, model) && (best == nil || len(m.Pattern) > len(best.Pattern)):
+			best = m
 		}
 	}
-	return name, longest >= 0
+	return best
 }

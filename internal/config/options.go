@@ -94,6 +94,8 @@ type Target struct {
 	// The APIs spoken, among chat, completions, responses, embeddings and
 	// messages. The first is probed until traffic shows another.
 	APIs []string `json:"apis,omitempty"`
+	// Also takes the callers' APIs that the target does not speak. Default: off.
+	Translate *Translate `json:"translate,omitempty"`
 	// "bearer", or the name of the header that carries the key.
 	Auth string `json:"auth,omitempty"`
 	// The field that limits a chat answer: max_tokens, max_completion_tokens or n_predict.

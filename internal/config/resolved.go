@@ -11,6 +11,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/translate"
 )
 
 // DefaultClass is the class of a request that no rule classifies.
@@ -101,6 +102,8 @@ type Endpoint struct {
 
 	writtenRegion string
 	models        []admission.Model
+	// translation is nil unless the target translates.
+	translation *translate.Target
 }
 
 // Header is an extra request header. Its value is treated as a secret.

@@ -74,6 +74,7 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 		ProbeOnlySuspect: probe.when == probeSuspect || (probe.when == "" && preset.ProbeOnlySuspect),
 	}
 	endpoint.models = target.Models
+	t.Translate.apply(c.at("translate"), endpoint)
 	t.placeGlobally(&target, endpoint)
 	if probe.when == probeNever || endpoint.Passthrough {
 		target.ProbeInterval = 0

@@ -62,6 +62,7 @@ func (p Pages) admits(origin string) bool {
 
 // exposedHeaders are those that the proxy adds or that SDKs act on. A wildcard would not work with a login.
 const exposedHeaders = "LLM-Target, LLM-Region, LLM-Class, LLM-Attempts, LLM-Request-Id, LLM-Degraded, " +
+	"LLM-Translated, LLM-Estimated, LLM-Passed-Over, " +
 	"Location, Preference-Applied, Retry-After, Retry-After-Ms, X-Should-Retry, X-Request-Id, Request-Id"
 
 // Share lets an admitted page read the answer. It reports whether the request was that page's preflight, which it has answered.

@@ -47,6 +47,8 @@ type attempt struct {
 	err      error
 	panicked any
 
+	// translatedTo is the API in which it asks, if that is not the caller's.
+	translatedTo string
 	// promptTokens estimates the prompt as it was sent.
 	promptTokens                   int
 	kind                           string

@@ -44,7 +44,7 @@ func (c *contest) settleForEmpty() bool {
 	for _, name := range []string{"Connection", "Keep-Alive", "Alt-Svc"} {
 		header.Del(name)
 	}
-	c.reply.signFrom(a.client, header)
+	c.reply.signFrom(a, header)
 	c.reply.send(http.StatusOK, header, empty.body)
 	return true
 }

@@ -56,9 +56,11 @@ func (all attempts) requestIsAtFault(last admission.Step) bool {
 
 // conclude ends a request whose last race is over.
 func (c *contest) conclude(ctx context.Context, last admission.Step) (*wire.Problem, error) {
-	switch {
-	case c.winner != nil:
+	if c.winner != nil {
 		return nil, c.winner.conclude()
+	}
+	c.reply.passedOver = c.passedOver()
+	switch {
 	case c.broken != nil:
 		c.admitBreak()
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
@@ -89,7 +91,7 @@ func (c *contest) relayFailure(best *attempt, last admission.Step) {
 	if !best.blamesRequest() && best.failure.Cause != wire.RateLimited {
 		e.body = addToMessage(e.body, c.noteHold())
 	}
-	c.reply.signFrom(best.client, e.header)
+	c.reply.signFrom(best, e.header)
 	wait := best.failure.RetryAfter
 	if last.Shortage == admission.AllCooling {
 		wait = last.RetryAfter

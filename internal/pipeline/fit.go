@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -17,8 +16,10 @@ import (
 // The policy gate passes them over. It needs the body, so no attempt may have won.
 func (in *input) unfit(terms admission.Request) (reasons map[string]string) {
 	uses := provider.Uses{Request: in.payload.request, Header: in.original.Header}
+	translatable := translatability{request: in.payload.request}
+	defer translatable.release()
 	for name, endpoint := range in.Config.Endpoints {
-		reason := objection(endpoint, terms, &uses)
+		reason := objection(endpoint, terms, &uses, &translatable)
 		if reason == "" {
 			continue
 		}
@@ -31,12 +32,16 @@ func (in *input) unfit(terms admission.Request) (reasons map[string]string) {
 }
 
 // objection says why one target cannot take a request, or is empty.
-func objection(endpoint *config.Endpoint, terms admission.Request, uses *provider.Uses) string {
+func objection(endpoint *config.Endpoint, terms admission.Request, uses *provider.Uses, translatable *translatability) string {
 	model, served := endpoint.TheirName(terms.Model)
 	if !served {
 		return ""
 	}
-	if feature := endpoint.Provider.Lacks(uses); feature != "" {
+	if target, translated := endpoint.Translated(terms.Model, uses.Request.API); translated {
+		if reason := translatable.objection(target); reason != "" {
+			return reason
+		}
+	} else if feature := endpoint.Provider.Lacks(uses); feature != "" {
 		return "it lacks " + feature
 	}
 	// Under a wildcard, the caller could name a global profile at a target that stands in a region.
@@ -47,11 +52,14 @@ func objection(endpoint *config.Endpoint, terms admission.Request, uses *provide
 	return ""
 }
 
-// unfitProblem gives the reasons of the targets that were passed over.
-func (in *input) unfitProblem() *wire.Problem {
-	var reasons []string
+// passedOver gives each target that could not take the request, with its reason.
+func (in *input) passedOver() (reasons []string) {
 	for _, name := range slices.Sorted(maps.Keys(in.terms.Unfit)) {
-		reasons = append(reasons, fmt.Sprintf(" Target %s: %s.", name, in.terms.Unfit[name]))
+		reasons = append(reasons, name+": "+in.terms.Unfit[name])
 	}
-	return wire.NewProblem(http.StatusBadRequest, "unsupported_feature", "No target of the model %q can take this request.%s", in.request.Model, strings.Join(reasons, ""))
+	return reasons
+}
+
+func (in *input) unfitProblem() *wire.Problem {
+	return wire.NewProblem(http.StatusBadRequest, "unsupported_feature", "No target of the model %q can take this request. Target %s.", in.request.Model, strings.Join(in.passedOver(), ". Target "))
 }

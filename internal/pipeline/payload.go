@@ -33,6 +33,13 @@ func (p *payload) borrow(capField string) *wire.Request {
 	return request
 }
 
+// accountBeside opens an account for a copy of the body.
+func (p *payload) accountBeside(g *Gateway) *memory.Account {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return g.OpenAccount().Beside(p.buffer)
+}
+
 // lease is one borrower's hold on the body.
 type lease payload
 

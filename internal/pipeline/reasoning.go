@@ -33,7 +33,7 @@ func (s *service) holderFellShort(last admission.Step) bool {
 // mayHaveRefusedReasoning also applies at the holder: after a move, the history holds another target's reasoning too.
 func (a *attempt) mayHaveRefusedReasoning() bool {
 	c, f := a.contest, a.failure
-	if f == nil || c.broken != nil || !c.terms.rules.MoveReasoning || !slices.ContainsFunc(c.request.State, isSigned) {
+	if f == nil || c.broken != nil || !c.terms.rules.MoveReasoning || a.translatedTo == "" && !slices.ContainsFunc(c.request.State, isSigned) {
 		return false
 	}
 	return f.Cause == wire.ReasoningRefused || f.Cause == wire.Rejected && f.Unexplained

@@ -45,7 +45,7 @@ func since(received, at time.Time) telemetry.Millis {
 
 func (a *attempt) describe(received time.Time) telemetry.Attempt {
 	described := telemetry.Attempt{
-		Target: a.client.Name, Provider: a.client.Provider.Name, Model: a.ticket.Pattern(), Kind: a.kind,
+		Target: a.client.Name, Provider: a.client.Provider.Name, Model: a.ticket.Pattern(), Kind: a.kind, Translated: a.translatedTo,
 		Started: since(received, a.startedAt), Connected: since(received, a.trace.Connected), FirstToken: since(received, a.answeredAt), Ended: since(received, a.endedAt),
 		Reused: a.trace.Reused, Result: a.outcome.Result, Status: a.trace.Status, Relayed: a.won && a.answer != nil,
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -26,6 +25,10 @@ const (
 	headerAttempts  = "Llm-Attempts"
 	headerRequestID = "Llm-Request-Id"
 	headerDegraded  = "Llm-Degraded"
+
+	headerTranslated = "Llm-Translated"
+	headerEstimated  = "Llm-Estimated"
+	headerPassedOver = "Llm-Passed-Over"
 )
 
 const (
@@ -51,6 +54,8 @@ type reply struct {
 	sent  atomic.Int32
 	// degraded lists the steps applied.
 	degraded []string
+	// passedOver has, for a request that failed, the reason of each target that could not take it.
+	passedOver []string
 
 	// status is 0 until it is settled. After a heartbeat it is the one that the caller would have got.
 	// code is its error's, and outcome is set when the proxy itself serves.
@@ -65,10 +70,17 @@ func (r *reply) sign(header http.Header) {
 	if len(r.degraded) > 0 {
 		header[headerDegraded] = []string{strings.Join(r.degraded, ", ")}
 	}
+	if len(r.passedOver) > 0 {
+		header[headerPassedOver] = r.passedOver
+	}
 }
 
 // signFrom also says where the response came from.
-func (r *reply) signFrom(target *upstream.Client, header http.Header) {
+func (r *reply) signFrom(a *attempt, header http.Header) {
+	target := a.client
+	if a.translatedTo != "" {
+		header[headerTranslated] = []string{a.translatedTo}
+	}
 	header[headerTarget] = []string{target.Name}
 	if target.Region != "" {
 		header[headerRegion] = []string{target.Region}

@@ -68,6 +68,9 @@ func (s *service) answer(ctx context.Context) (*wire.Problem, error) {
 	if s.settleForEmpty() {
 		return s.finish(ctx, last)
 	}
+	if s.estimateCount(last) {
+		return nil, nil
+	}
 	if s.mayDegrade(last) {
 		mode.observe(s.Gateway, last.Shortage)
 		if s.shrink() {

@@ -15,7 +15,7 @@ func (in *input) shortageProblem(last admission.Step) *wire.Problem {
 	case admission.UnknownModel:
 		return in.unknownModel(in.caller, model)
 	case admission.UnsupportedAPI:
-		return wire.NewProblem(http.StatusBadRequest, "api_not_served", "No target serves the model %q on the %s API, and APIs are not translated.", model, in.request.API.Name)
+		return wire.NewProblem(http.StatusBadRequest, "api_not_served", "No target serves the model %q on the %s API, either natively or with translate.", model, in.request.API.Name)
 	case admission.Unsupported:
 		return in.unfitProblem()
 	case admission.PromptTooLong:

@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/observe"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -56,10 +57,11 @@ func RoundTrip(r *http.Request, extra []string) (*http.Response, error) {
 	}
 	c := a.contest
 	a.keepBodyWhileContinuable(response)
-	if a.dropsReasoning {
+	// No translation carries what a native target has signed.
+	if a.dropsReasoning || a.translatedTo != "" && slices.ContainsFunc(c.request.State, isSigned) {
 		c.reply.addDegraded(stepDropReasoning)
 	}
-	c.reply.signFrom(a.client, response.Header)
+	c.reply.signFrom(a, response.Header)
 	return response, nil
 }
 
@@ -83,30 +85,41 @@ func (a *attempt) send(r *http.Request, extra []string) (*http.Response, error) 
 // ask sets the attempt's answer or its failure. It reports false if there was nothing to send.
 func (a *attempt) ask(r *http.Request, extra []string) bool {
 	c := a.contest
-	request := c.payload.borrow(a.client.CapField)
+	capField := a.client.CapField
+	target, translated := a.client.Translated(a.ticket.Pattern(), c.request.API)
+	if translated {
+		capField = provider.MaxTokens // the translation gives it the target's name
+	}
+	request := c.payload.borrow(capField)
 	if request == nil {
 		return false // another attempt has won
 	}
 	if a.dropsReasoning {
-		request, _ = request.WithoutReasoning()
+		request, _ = request.Unsealed().WithoutReasoning()
 	}
 	transcript, request := c.transcribe(request, a.client)
 	if request == nil {
 		_ = (*lease)(c.payload).Close() // it never fails
 		return false
 	}
-	c.reply.sent.Add(1)
 	a.promptTokens, a.trace = request.PromptTokens, upstream.Trace{}
 	header := forwardedOf(r.Header, extra)
 	if a.client.Passthrough {
 		addBillingHeaders(header, r.Header)
 	}
-	a.answer, a.failure = observe.Send(r.Context(), a.client, a.ticket, upstream.Call{
+	call := upstream.Call{
 		Request: request, CallerAPI: c.request.API, Header: header, Query: forwardedQuery(r),
 		CallerKey:    upstream.CallerKey{Value: c.caller.ownKey, Bearer: firstKey(c.original.Header, config.APIKeyHeaders) == ""},
 		StallTimeout: c.terms.rules.StallTimeout, Hold: c.holdLimit(), Transcript: transcript,
 		BodyLease: (*lease)(c.payload), Memory: a.memory, Trace: &a.trace,
-	})
+	}
+	if !translated {
+		call.Request = request.Unsealed()
+	} else if a.failure = a.translate(&call, target); a.failure != nil {
+		return true
+	}
+	c.reply.sent.Add(1)
+	a.answer, a.failure = observe.Send(r.Context(), a.client, a.ticket, call)
 	c.reply.sent.Add(int32(a.trace.Repeats))
 	return true
 }

@@ -129,6 +129,11 @@ func (p *Provider) Lacks(uses *Uses) string {
 	return ""
 }
 
+// LacksFeature reports whether a request that uses the feature passes the provider over.
+func (p *Provider) LacksFeature(feature string) bool {
+	return p.features.of(feature).treatment == lacking
+}
+
 // betasOf lists a request's betas as features.
 func betasOf(header http.Header) []string {
 	var betas []string

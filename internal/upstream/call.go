@@ -13,6 +13,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/progress"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/translate"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -22,6 +23,8 @@ type Call struct {
 	Request *wire.Request
 	// CallerAPI is the API in which the answer and its errors are given. Nil means the request's.
 	CallerAPI *wire.API
+	// Translation puts the answer in CallerAPI. It is nil if that is the request's.
+	Translation *translate.Answer
 	// Model is the target's name for the model. Empty keeps the request's.
 	Model string
 	// Header is sent on, and belongs to the call.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/translate"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -95,9 +96,7 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 		}
 		return failure
 	case errors.Is(err, memory.ErrFull):
-		failure := observed(wire.Cut, err)
-		failure.declined = true
-		return failure
+		return NoMemory()
 	case errors.Is(err, errNoCredential):
 		cause = wire.NoCredential
 	case errors.Is(err, wire.ErrEventTooLarge):
@@ -113,8 +112,11 @@ func (x *exchange) reported(status int, body []byte) *Failure {
 	body = x.secrets.scrub(append([]byte(nil), body...))
 	header := x.answer.Response.Header
 	failure := &Failure{ProviderError: x.client.Provider.ReadError(status, header, body, time.Now()), Header: header, Body: body, InStream: status == http.StatusOK}
-	if x.client.Provider.IsForeign(x.targetAPI, body) {
-		failure.Body = x.targetAPI.ErrorBody(failure.Problem(x.client.Name))
+	if x.call.Translation != nil {
+		failure.ProviderError = translate.Error(x.callerAPI, failure.ProviderError)
+	}
+	if x.call.Translation != nil || x.client.Provider.IsForeign(x.targetAPI, body) {
+		failure.Body = x.callerAPI.ErrorBody(failure.Problem(x.client.Name))
 	}
 	failure.CallersOwn = x.client.Passthrough && failure.Status != http.StatusProxyAuthRequired &&
 		(failure.Cause == wire.BadKey || failure.Cause == wire.OutOfCredit || failure.Cause == wire.RateLimited)

@@ -33,8 +33,8 @@ type exchange struct {
 	ctx                  context.Context
 	cancel               context.CancelCauseFunc
 	secrets              secrets
-	// reserved is the memory that Call.Memory has granted.
-	reserved int
+	// reserved is the memory that Call.Memory has granted, besides translationBytes for Call.Translation.
+	reserved, translationBytes int
 
 	answer Answer
 	// raw is the body as it comes, and body the same decoded.
@@ -100,7 +100,10 @@ func (x *exchange) open(request *wire.Request) *Failure {
 	if stream != nil {
 		return x.openStream(stream)
 	}
-	return x.openWhole()
+	if failure := x.openWhole(); failure != nil || x.call.Translation == nil {
+		return failure
+	}
+	return x.translateWhole()
 }
 
 // openStream reads until the first real output, or the end of an answer that has none.

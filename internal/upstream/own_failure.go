@@ -21,3 +21,10 @@ func OwnProblem(err error) *wire.Problem {
 	}
 	return nil
 }
+
+// NoMemory is the failure of a call that is not sent, since max_memory leaves no room for it.
+func NoMemory() *Failure {
+	failure := observed(wire.Cut, memory.ErrFull)
+	failure.declined = true
+	return failure
+}

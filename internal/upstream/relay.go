@@ -33,6 +33,8 @@ type relay struct {
 	stream *wire.Stream
 	// pending is what the client is yet to read.
 	pending []byte
+	// translated is room for the events that one of the target's becomes.
+	translated []byte
 	// opening is lent for the events up to the first token, when there is no reader's buffer yet.
 	opening *[burstBytes]byte
 	// silence is the time spent waiting since the answer last made progress, which a ping is only while the model thinks.
@@ -51,7 +53,9 @@ func (r *relay) Read(p []byte) (int, error) {
 			r.advance()
 		}
 	}
-	r.answer.issued = append(r.answer.issued, r.stream.TakeIssued()...)
+	if r.call.Translation == nil {
+		r.answer.issued = append(r.answer.issued, r.stream.TakeIssued()...)
+	}
 	n := copy(p, r.pending)
 	r.pending = r.pending[n:]
 	if len(r.pending) > 0 {
@@ -163,23 +167,32 @@ func (r *relay) take(event wire.Event, ifMalformed wire.Cause) {
 		}
 		r.silence = 0
 	}
+	if r.call.Translation == nil {
+		r.pass(event, r.stream.RepeatedText(event))
+	} else if !r.translateEvent(event, kind) {
+		return
+	}
+	r.begun, r.ended = r.begun || r.stream.Begun() && !r.joining(), r.ended || kind == wire.End
+}
+
+// pass gives the client an event of its API, with what Stream.RepeatedText says of it.
+func (r *relay) pass(event wire.Event, repeatedText []byte) {
 	if r.answer.Transcript != nil {
-		event.Raw = r.record(event)
+		event.Raw = r.record(event, repeatedText)
 	}
 	if r.pending == nil {
 		r.opening = openings.Get().(*[burstBytes]byte)
 		r.pending = r.opening[:0]
 	}
 	r.pending = append(r.pending, event.Raw...)
-	r.begun, r.ended = r.begun || r.stream.Begun() && !r.joining(), r.ended || kind == wire.End
 }
 
 var errStrayed = errors.New("the target began a new answer in place of continuing")
 
 // record adds an event to the transcript, and returns what the client gets for it.
-func (r *relay) record(event wire.Event) []byte {
+func (r *relay) record(event wire.Event, repeatedText []byte) []byte {
 	transcript, given := r.answer.Transcript, event.Raw
-	if !transcript.RecordRepeat(r.stream.RepeatedText(event)) {
+	if !transcript.RecordRepeat(repeatedText) {
 		given = transcript.Record(event)
 	}
 	if size := transcript.Size(); size > openingBytes && !r.reserve(size) {
@@ -203,7 +216,11 @@ func (r *relay) end(err error) {
 	switch {
 	case r.over:
 	case r.stream.Finished(), errors.Is(err, io.EOF) && r.stream.WholeAtClose():
-		r.answer.whole, r.over = true, true
+		if r.call.Translation != nil && !r.ended {
+			// The caller's API needs the ending that the target left out.
+			r.translateEvent(wire.Event{}, wire.End)
+		}
+		r.answer.whole, r.over = r.answer.Failure == nil, true
 	default:
 		r.breakOff(r.broken(wire.Cut, err))
 	}
@@ -226,10 +243,11 @@ func (r *relay) failWith(event wire.Event) {
 		return
 	}
 	var last []byte
-	if !event.Irregular {
+	translated := r.call.Translation != nil
+	if !event.Irregular && !translated {
 		last = r.secrets.scrub(append(last, event.Raw...))
 	}
-	if !api.Raises(event) {
+	if translated || !api.Raises(event) {
 		last = append(last, api.ErrorEvent(failure.Problem(r.client.Name))...)
 	}
 	r.fail(failure, last)

@@ -63,7 +63,7 @@ func (x *exchange) holdWhole() (held []byte, complete bool, err error) {
 			if len(held) < openingBytes {
 				size = min(size, openingBytes)
 			}
-			if size == len(held) || size > openingBytes && !x.reserve(size) {
+			if size == len(held) || size > openingBytes && !x.mayHold(size) {
 				return held, false, nil
 			}
 			held = append(make([]byte, 0, size), held...)

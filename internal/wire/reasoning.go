@@ -15,7 +15,7 @@ func isPlaceholder(value []byte) bool {
 	}
 	isUUID := len(value) == quotedUUID && string(bytes.TrimLeft(value[1:], "0123456789abcdef")) == `"`
 	isProse := slices.ContainsFunc(value[:min(len(value), opening)], func(c byte) bool { return c == ' ' || c >= utf8.RuneSelf })
-	return isUUID || isProse || string(value) == waivedSignature
+	return isUUID || isProse || isSeal(value) || string(value) == waivedSignature
 }
 
 func isSigned(value node) bool {

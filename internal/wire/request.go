@@ -45,7 +45,8 @@ type Request struct {
 	State []State
 	// Compared holds earlier answers that the body names only for a diagnosis. Any target can take such a request.
 	Compared []State
-	threaded bool
+	// sealed says that the history holds reasoning from a translated answer.
+	threaded, sealed bool
 
 	body   []byte
 	media  media
@@ -95,7 +96,7 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	if problem := found.state.problem(); problem != nil {
 		return nil, problem
 	}
-	r.Compared, r.threaded = found.state.compared.list, found.state.threaded
+	r.Compared, r.threaded, r.sealed = found.state.compared.list, found.state.threaded, found.state.sealed
 	r.State, r.Choices, r.Conversation = found.state.states(), found.countChoices(), found.conversation()
 	r.Tools = r.firstFilled("tools", "functions") != ""
 	r.Structured = r.Structured || r.constrained()

@@ -59,6 +59,7 @@ type stateFinder struct {
 	// signed is decoded only at the end, since most of it is dropped.
 	signed   []span
 	threaded bool
+	sealed   bool
 	item     itemMembers
 }
 
@@ -133,7 +134,7 @@ func (f *stateFinder) takeSigned(at span) {
 	if value[0] != '"' || !holdsSomething(value) {
 		return
 	}
-	f.item.hasBody = true
+	f.item.hasBody, f.sealed = true, f.sealed || isSeal(value)
 	if isPlaceholder(value) {
 		return
 	}

@@ -89,6 +89,8 @@ type Attempt struct {
 	Model    string `json:"model"`
 	// Kind is "first", "retry" after a failure, "hedge" beside a slow attempt, or "resume".
 	Kind string `json:"kind"`
+	// Translated is the API in which the target was asked, if that is not the caller's.
+	Translated string `json:"translated,omitempty"`
 
 	Started    Millis `json:"started_ms"`
 	Connected  Millis `json:"connected_ms,omitempty"`
