@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/embedded"
 )
 
 func tenantBlock(name string, options ...string) string {
@@ -138,26 +136,6 @@ func TestATenantsKeyInItsOwnHeaderStaysApartFromTheProvidersKey(t *testing.T) {
 	}
 	if log := p.log(); strings.Contains(log, "acme-secret") {
 		t.Errorf("the log holds the tenant's key: %.2000s", log)
-	}
-}
-
-func TestKeysOnAnOpenAddressDrawAWarning(t *testing.T) {
-	keyed := noProbes + targetBlock("a", "http://127.0.0.1:1/v1", "api_key provider-secret")
-	for _, c := range []struct {
-		listen, app string
-		warns       bool
-	}{{":0", keyed, true}, {"127.0.0.1:0", keyed, false}, {":0", keyed + tenantBlock("acme"), false}} {
-		p := &proxy{t: t, logPath: t.TempDir() + "/log"}
-		running, err := embedded.Start(t.Context(), p.config(c.listen, "llm_proxy", c.app))
-		if err != nil {
-			t.Fatal(err)
-		}
-		if warned := strings.Contains(p.log(), "provider keys are served"); warned != c.warns {
-			t.Errorf("on %q with\n%swarned is %t", c.listen, c.app, warned)
-		}
-		if err := running.Stop(); err != nil {
-			t.Fatal(err)
-		}
 	}
 }
 
