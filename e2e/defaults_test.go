@@ -83,14 +83,33 @@ func recitals(calls []call) (checks []check) {
 	return checks
 }
 
-var outages = map[string]os.Signal{"killed": syscall.SIGKILL}
+var outages = map[string]os.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP}
+
+var realServers = map[string]func(*testing.T) realServer{
+	"ollama":   startOllama,
+	"llamacpp": func(t *testing.T) realServer { return findLlamaCpp(t).start(t, "--embeddings", "--pooling", "mean") },
+}
+
+func TestAnAnswerUnderWaySurvivesWithNoClass(t *testing.T) {
+	for provider, startServer := range realServers {
+		for outage, signal := range outages {
+			t.Run(provider+"/"+outage, func(t *testing.T) {
+				first, second := startServer(t), startServer(t)
+				origin := startUntunedProxy(t, provider, first, second)
+				got, err := streamMessages(bounded(t), origin, question{limit: longAnswer, onFirstText: func() { first.signal(t, signal) }})
+				if err != nil || got.text != sim.Recite(longAnswer) || !got.ended {
+					t.Fatalf("got %q (ended: %v) and error %v, want %d words in order", got.text, got.ended, err, longAnswer)
+				}
+				if began := got.response.Header.Get("LLM-Target"); began != "first" {
+					t.Errorf("the answer began at %q, so the outage did not strike it", began)
+				}
+			})
+		}
+	}
+}
 
 func TestEveryKindOfCallSurvivesWithNoClass(t *testing.T) {
-	servers := map[string]func(*testing.T) realServer{
-		"ollama":   startOllama,
-		"llamacpp": func(t *testing.T) realServer { return findLlamaCpp(t).start(t, "--embeddings", "--pooling", "mean") },
-	}
-	for provider, startServer := range servers {
+	for provider, startServer := range realServers {
 		for outage, signal := range outages {
 			t.Run(provider+"/"+outage, func(t *testing.T) {
 				first, second := startServer(t), startServer(t)

@@ -8,8 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/lab/sim"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/testenv"
 )
 
@@ -18,10 +21,29 @@ const modelfile = `FROM %s
 PARAMETER temperature 0
 PARAMETER num_thread 1
 PARAMETER num_predict %d
+%s
 `
 
-// startOllama serves the model that llama.cpp runs. It is offline, and pulls nothing.
-func startOllama(t *testing.T) realServer {
+// openEnded leaves a last assistant message open, as the templates of most published models do.
+const openEnded = `TEMPLATE """{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if not (and $last (eq .Role "assistant")) }}<|im_end|>
+{{ if $last }}<|im_start|>assistant
+{{ end }}{{ end }}{{ end }}"""`
+
+func TestARestartByOllamaNeverReachesTheCaller(t *testing.T) {
+	// The template that Ollama picks for this model closes every message.
+	first, second := startOllamaWith(t, ""), startOllamaWith(t, "")
+	origin := startUntunedProxy(t, "ollama", first, second)
+	got, err := streamMessages(bounded(t), origin, question{limit: longAnswer, onFirstText: func() { first.signal(t, syscall.SIGKILL) }})
+	if err == nil || got.ended || !strings.HasPrefix(sim.Recite(longAnswer), got.text) {
+		t.Errorf("got %q (ended: %v) and error %v, want the opening once and an error", got.text, got.ended, err)
+	}
+}
+
+func startOllama(t *testing.T) realServer { return startOllamaWith(t, openEnded) }
+
+// startOllamaWith serves the model that llama.cpp runs. It is offline, and pulls nothing.
+func startOllamaWith(t *testing.T, template string) realServer {
 	t.Helper()
 	weights := writeTinyModel(t)
 	program, err := exec.LookPath(cmp.Or(os.Getenv("OLLAMA"), "ollama"))
@@ -35,7 +57,7 @@ func startOllama(t *testing.T) realServer {
 	server.untilServing(t, "http://"+host+"/api/version")
 
 	recipe := filepath.Join(t.TempDir(), "Modelfile")
-	must(t, os.WriteFile(recipe, fmt.Appendf(nil, modelfile, weights, recitalTokens), 0o600))
+	must(t, os.WriteFile(recipe, fmt.Appendf(nil, modelfile, weights, recitalTokens, template), 0o600))
 	must(t, start(t, env, program, "create", model, "-f", recipe).wait(t))
 	return realServer{server, "http://" + host + "/v1"}
 }
