@@ -41,14 +41,15 @@ func TestEveryProxyIsMeasured(t *testing.T) {
 		Workloads: []Workload{
 			{Name: "load", promptBytes: 400_000, tokens: 100, escapes: true},
 			{Name: "held", promptBytes: 4_000, tokens: 20, streams: 50},
+			{Name: "steady", promptBytes: 4_000, longestPrompt: 20_000, tokens: 5, arrivals: Clients, spacing: time.Millisecond, tokenGap: time.Millisecond},
 		},
 	})
 	must(t, err)
-	if len(results) != 6 {
-		t.Fatalf("got %d results, want one for each of 2 workloads and 3 proxies", len(results))
+	if len(results) != 9 {
+		t.Fatalf("got %d results, want one for each of 3 workloads and 3 proxies", len(results))
 	}
 	for _, r := range results {
-		if r.Requests < 2*Clients || r.CPU.Min <= 0 || r.Memory.Min <= 0 || r.CPU.Ratio <= 0 || (r.Added != nil) != (r.Workload == "load") || (r.OfStream != nil) != (r.Workload == "held") {
+		if r.Requests < 2*Clients || r.CPU.Min <= 0 || r.Memory.Min <= 0 || r.CPU.Ratio <= 0 || (r.AddedP99 != nil) == (r.Workload == "held") || (r.OfStream != nil) != (r.Workload == "held") {
 			t.Errorf("incomplete result: %+v", r)
 		}
 	}
@@ -59,8 +60,8 @@ func TestEveryProxyIsMeasured(t *testing.T) {
 	}
 	var table strings.Builder
 	must(t, WriteTable(&table, results))
-	if got := strings.Count(table.String(), "nginx"); got != 2 {
-		t.Errorf("the table has %d rows for nginx, want 2:\n%s", got, &table)
+	if got := strings.Count(table.String(), "nginx"); got != 3 {
+		t.Errorf("the table has %d rows for nginx, want 3:\n%s", got, &table)
 	}
 }
 
@@ -94,8 +95,8 @@ func TestAnAnswerThatIsNotWholeIsAnError(t *testing.T) {
 
 func TestRequestsAreValidAndOfTheStatedSize(t *testing.T) {
 	for _, w := range Workloads() {
-		body := w.request(Clients - 1)
-		if !json.Valid(body) || len(body) < w.promptBytes || len(body) > w.promptBytes+200 {
+		body, size := w.request(Clients-1), max(w.promptBytes, w.longestPrompt)
+		if !json.Valid(body) || len(body) < size || len(body) > size+200 {
 			t.Errorf("%s: valid %t, %d bytes", w.Name, json.Valid(body), len(body))
 		}
 		if dense := strings.Count(string(body), `\`) > len(body)/5; dense != w.escapes {
@@ -118,7 +119,7 @@ func TestRatiosPairTheRounds(t *testing.T) {
 func TestSelectWorkloads(t *testing.T) {
 	usual, err := SelectWorkloads(nil, false)
 	must(t, err)
-	if len(usual) != 4 || slices.ContainsFunc(usual, func(w Workload) bool { return w.Scaling }) {
+	if len(usual) != 6 || slices.ContainsFunc(usual, func(w Workload) bool { return w.Scaling }) {
 		t.Errorf("the usual workloads are %+v", usual)
 	}
 	if all, _ := SelectWorkloads(nil, true); len(all) != len(Workloads()) {

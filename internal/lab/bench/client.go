@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ const Clients = 16
 
 // load sends one workload to one address.
 type load struct {
+	workload  Workload
 	url       string
 	transport *http.Transport
 	requests  [Clients][]byte
@@ -28,7 +30,7 @@ type load struct {
 func newLoad(address string, w Workload) *load {
 	events := newAnswer(w.tokens)
 	l := &load{
-		url: "http://" + address + "/v1/chat/completions", transport: &http.Transport{MaxIdleConnsPerHost: Clients, DisableCompression: true},
+		workload: w, url: "http://" + address + "/v1/chat/completions", transport: &http.Transport{MaxIdleConnsPerHost: max(Clients, w.arrivals), DisableCompression: true},
 		want: events.bytes(), firstToken: len(events[:eventsToFirstToken].bytes()),
 	}
 	for client := range Clients {
@@ -94,14 +96,14 @@ func eachClient(work func(client int) error) error {
 		clients.Go(func() { errs[client] = work(client) })
 	}
 	clients.Wait()
-	if at := slices.IndexFunc(errs[:], func(err error) bool { return err != nil }); at >= 0 {
-		return errs[at]
-	}
-	return nil
+	return cmp.Or(errs[:]...)
 }
 
 // run has each client send request after request, and returns every time to the first token in microseconds.
 func (l *load) run(ctx context.Context, length time.Duration) ([]float64, error) {
+	if l.workload.arrivals > 0 {
+		return l.arrive(ctx)
+	}
 	var waits [Clients][]float64
 	end := time.Now().Add(length)
 	err := eachClient(func(client int) error {
@@ -119,6 +121,27 @@ func (l *load) run(ctx context.Context, length time.Duration) ([]float64, error)
 		return nil
 	})
 	return slices.Concat(waits[:]...), err
+}
+
+// arrive is run for a workload whose requests come at a steady rate.
+func (l *load) arrive(ctx context.Context) ([]float64, error) {
+	waits, errs := make([]float64, l.workload.arrivals), make([]error, l.workload.arrivals)
+	due := time.NewTicker(l.workload.spacing)
+	defer due.Stop()
+	var requests sync.WaitGroup
+	for i := range waits {
+		<-due.C
+		requests.Go(func() {
+			buffer, sent := l.newBuffer(), time.Now()
+			body, err := l.begin(ctx, i%Clients, "", buffer)
+			waits[i], errs[i] = micros(time.Since(sent)), err
+			if err == nil {
+				errs[i] = l.finish(body, buffer)
+			}
+		})
+	}
+	requests.Wait()
+	return waits, cmp.Or(errs...)
 }
 
 // hold opens streams that the upstream pauses after their first token, and calls whileOpen.

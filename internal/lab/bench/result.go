@@ -23,8 +23,9 @@ type Result struct {
 	// Requests counts the measured answers, every one of which was whole.
 	Requests int     `json:"requests"`
 	CPU      *Figure `json:"cpu_us"`
-	// Added is absent for open streams, and OfStream for all else.
+	// Added and AddedP99 are absent for open streams, and OfStream for all else.
 	Added    *Figure `json:"added_first_token_us,omitempty"`
+	AddedP99 *Figure `json:"added_first_token_p99_us,omitempty"`
 	Memory   *Figure `json:"resident_bytes"`
 	OfStream *Figure `json:"bytes_per_stream,omitempty"`
 }
@@ -32,6 +33,10 @@ type Result struct {
 func median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func p99(values []float64) float64 {
+	return slices.Sorted(slices.Values(values))[(len(values)-1)*99/100]
 }
 
 // figure pairs each round with bare Caddy's same round, which met much the same machine.
@@ -62,6 +67,7 @@ func summarize(w Workload, proxies []Proxy, readings map[Proxy][]reading) []Resu
 			r.OfStream = figure(own, bare, func(r reading) float64 { return r.ofStream })
 		} else {
 			r.Added = figure(own, bare, func(r reading) float64 { return r.added })
+			r.AddedP99 = figure(own, bare, func(r reading) float64 { return r.addedP99 })
 		}
 		for _, got := range own {
 			r.Requests += got.requests
@@ -85,10 +91,10 @@ func (f *Figure) cells(unit float64, decimals int) string {
 
 // WriteTable prints the results for people.
 func WriteTable(w io.Writer, results []Result) error {
-	rows := "workload\tproxy\trequests\tCPU per request, µs\t\tadded to first token, ms\t\tmemory, MB\t\tper stream, KB\n"
+	rows := "workload\tproxy\trequests\tCPU per request, µs\t\tadded to first token, ms\t\tat p99\t\tmemory, MB\t\tper stream, KB\n"
 	for _, r := range results {
-		rows += fmt.Sprintf("%s\t%s\t%d\t%s\t%s\t%s\t%s\n", r.Workload, r.Proxy, r.Requests,
-			r.CPU.cells(1, 0), r.Added.cells(1e3, 2), r.Memory.cells(1e6, 1), r.OfStream.cells(1e3, 1))
+		rows += fmt.Sprintf("%s\t%s\t%d\t%s\t%s\t%s\t%s\t%s\n", r.Workload, r.Proxy, r.Requests,
+			r.CPU.cells(1, 0), r.Added.cells(1e3, 2), r.AddedP99.cells(1e3, 2), r.Memory.cells(1e6, 1), r.OfStream.cells(1e3, 1))
 	}
 	rows += "\nEach figure is the median of the rounds, with their range, and its ratio to bare Caddy.\n"
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)

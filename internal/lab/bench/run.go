@@ -33,8 +33,8 @@ type Options struct {
 
 // reading is one proxy's turn. Times are in microseconds and memory in bytes.
 type reading struct {
-	requests                     int
-	cpu, added, memory, ofStream float64
+	requests                               int
+	cpu, added, addedP99, memory, ofStream float64
 }
 
 // Run measures each workload. After an error it returns the results that came before.
@@ -130,7 +130,7 @@ func (c contest) loadInTurn(ctx context.Context, readings map[Proxy][]reading) e
 		}
 		return func(proxy Proxy) (reading, error) {
 			got, err := c.measure(ctx, processes[proxy], loads[proxy])
-			got.added -= median(waits)
+			got.added, got.addedP99 = got.added-median(waits), got.addedP99-p99(waits)
 			return got, processes[proxy].explain(err)
 		}, nil
 	})
@@ -165,7 +165,7 @@ func (c contest) measure(ctx context.Context, p *process, l *load) (reading, err
 		return reading{}, err
 	}
 	memory, err := residentBytes(p.cmd.Process.Pid)
-	return reading{requests: len(waits), cpu: cpu / float64(len(waits)), added: median(waits), memory: memory}, err
+	return reading{requests: len(waits), cpu: cpu / float64(len(waits)), added: median(waits), addedP99: p99(waits), memory: memory}, err
 }
 
 // holdStreams uses a new process, since memory that an earlier round took is not given back at once.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,12 +19,13 @@ const (
 	tagHeader = "Tracestate"
 )
 
-// upstream answers at once, on an address for each target.
+// upstream gives its first token at once, on an address for each target.
 type upstream struct {
 	addresses     []string
 	server        *http.Server
 	serving       sync.WaitGroup
-	requestBytes  int64
+	requestSizes  []int64
+	tokenGap      time.Duration
 	answer, probe answer
 	// held maps a request's tag to the channel whose closing lets its answer go past the first token.
 	held sync.Map
@@ -32,7 +34,10 @@ type upstream struct {
 }
 
 func startUpstream(ctx context.Context, w Workload) (*upstream, error) {
-	u := &upstream{requestBytes: int64(len(w.request(0))), answer: newAnswer(w.tokens), probe: newAnswer(probeTokens)}
+	u := &upstream{tokenGap: w.tokenGap, answer: newAnswer(w.tokens), probe: newAnswer(probeTokens)}
+	for client := range Clients {
+		u.requestSizes = append(u.requestSizes, int64(len(w.request(client))))
+	}
 	u.server = &http.Server{Handler: u, ReadHeaderTimeout: 10 * time.Minute}
 	for range targets {
 		listener, err := listen(ctx)
@@ -64,7 +69,7 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	size, err := io.Copy(io.Discard, r.Body)
 	events := u.probe
-	if err == nil && size == u.requestBytes {
+	if err == nil && slices.Contains(u.requestSizes, size) {
 		events = u.answer
 	}
 	released, held := u.held.Load(r.Header.Get(tagHeader))
@@ -81,6 +86,9 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			case <-released.(chan struct{}):
 			case <-r.Context().Done():
 			}
+		}
+		if i >= eventsToFirstToken {
+			time.Sleep(u.tokenGap)
 		}
 		if _, err := w.Write(event); err != nil || flusher.Flush() != nil {
 			return

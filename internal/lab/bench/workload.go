@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // The names have one length, so that a request's length shows that it arrived whole.
@@ -23,6 +24,13 @@ type Workload struct {
 	escapes             bool
 	// streams is the number of answers held open. When it is 0, each is read at once.
 	streams int
+	// longestPrompt, if set, spreads the clients' prompts evenly from promptBytes up to it.
+	longestPrompt int
+	// arrivals, if set, is the number of requests in a turn. They come one each spacing, whether or not earlier ones have ended.
+	arrivals int
+	spacing  time.Duration
+	// tokenGap is the upstream's pause before each later token.
+	tokenGap time.Duration
 }
 
 // Workloads lists every workload.
@@ -33,6 +41,14 @@ func Workloads() []Workload {
 		{Name: "prompt-400k", Summary: "400 KB prompt, dense with escapes", promptBytes: 400_000, tokens: 20, escapes: true},
 		{Name: "prompt-4m", Summary: "4 MB prompt, dense with escapes", Scaling: true, promptBytes: 4_000_000, tokens: 20, escapes: true},
 		{Name: "answer-1000", Summary: "1,000-token answer", promptBytes: 4_000, tokens: 1000},
+		{
+			Name: "paced-200", Summary: "200 streams of 200 tokens, at 40 tokens a second each", promptBytes: 4_000, tokens: 200,
+			arrivals: 200, spacing: 5 * time.Millisecond, tokenGap: 25 * time.Millisecond,
+		},
+		{
+			Name: "steady-50", Summary: "50 requests a second, with prompts of 10,000 to 50,000 tokens", promptBytes: 40_000, longestPrompt: 200_000, tokens: 20,
+			arrivals: 200, spacing: 20 * time.Millisecond,
+		},
 		{Name: "streams-500", Summary: "500 open streams with 4 KB prompts", Scaling: true, promptBytes: 4_000, tokens: 20, streams: 500},
 		{Name: "streams-5000", Summary: "5,000 open streams with 4 KB prompts", promptBytes: 4_000, tokens: 20, streams: 5000},
 	}
@@ -67,8 +83,9 @@ func (w Workload) request(client int) []byte {
 	if w.escapes {
 		text = code
 	}
+	size := w.promptBytes + max(0, w.longestPrompt-w.promptBytes)*client/(Clients-1)
 	return fmt.Appendf(nil, `{"model":%q,"messages":[{"role":"system","content":"You are a careful assistant."},{"role":"user","content":"%04d %s"}],"max_tokens":%d,"stream":true}`,
-		clientModel, client, strings.Repeat(text, w.promptBytes/len(text)), w.tokens)
+		clientModel, client, strings.Repeat(text, size/len(text)), w.tokens)
 }
 
 // answer is a chat stream, event by event.
