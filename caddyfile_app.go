@@ -95,7 +95,7 @@ func addClass(classes *config.Classes) func(statement, place) error {
 func parseClass(s statement, at place) (config.Class, error) {
 	var c config.Class
 	err := parseBlock(s, at, []blockOption{
-		{usage: "ttft pNN DURATION", repeats: true, parse: setPair(&c.TTFT, strings.ToLower)},
+		{usage: "ttft pNN DURATION|auto", repeats: true, parse: setPair(&c.TTFT, strings.ToLower)},
 		{usage: "total pNN DURATION", repeats: true, parse: setPair(&c.Total, strings.ToLower)},
 		{usage: "token_gap pNN DURATION", repeats: true, parse: setPair(&c.TokenGap, strings.ToLower)},
 		{usage: "priority N", parse: setInt(&c.Priority)},

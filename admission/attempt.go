@@ -54,7 +54,8 @@ type Attempt struct {
 	share  float64
 
 	// waits says that it may yet give the request's answer.
-	waits, overdue, late, trial bool
+	waits, late, trial bool
+	vigil
 	// stranded says that its target was excluded while it waited.
 	stranded bool
 	// paused says that it failed with a Retry-After, so its target may be tried again.
@@ -99,7 +100,7 @@ func (r *Race) start(b *backend, now time.Time) Step {
 		a.pace = q.paceAt(b)
 	}
 	q.attempts = append(q.attempts, a)
-	b.deployment.quotas.Spend(a.quota, q.tokens())
+	b.quotas.Spend(a.quota, q.tokens())
 	if q.Background {
 		b.target.jobs.Start(now)
 		b.deployment.waitingJobs++
@@ -149,7 +150,7 @@ func (a *Attempt) Connected(reused bool, now time.Time) {
 func (a *Attempt) Allow(requests, tokens Allowance, now time.Time) {
 	if requests.Known || tokens.Known {
 		defer a.lock().unlock()
-		a.backend.deployment.quotas.Allow(a.quota, limit.Allowance(requests), limit.Allowance(tokens), now)
+		a.backend.quotas.Allow(a.quota, limit.Allowance(requests), limit.Allowance(tokens), now)
 	}
 }
 
@@ -197,7 +198,7 @@ func (a *Attempt) claim(now time.Time) bool {
 func (a *Attempt) stopWaiting() {
 	if d := a.backend.deployment; a.waiting != nil {
 		d.waiting.Remove(a.waiting)
-	} else if a.waits {
+	} else if a.waits && a.race.q.Background {
 		d.waitingJobs--
 	}
 	a.waits, a.waiting = false, nil
@@ -266,7 +267,7 @@ func (a *Attempt) cool(retryAfter time.Duration, now time.Time) {
 	if a.result != RateLimited {
 		key.Tier = ""
 	}
-	began, news := b.deployment.quotas.Pause(key, cooldown, now)
+	began, news := b.quotas.Pause(key, cooldown, now)
 	if key.Credential != 0 || key.Tier != "" {
 		return
 	}

@@ -24,8 +24,8 @@ const (
 type timing struct {
 	objective     *objective
 	took, allowed time.Duration
-	// beaten says that a backup answered first. allowed is then the target's usual time.
-	beaten bool
+	// beaten says that a backup answered first, and projected that took is what an answer under way is heading for.
+	beaten, projected bool
 }
 
 func (t timing) late() bool { return t.beaten || t.took > t.allowed }
@@ -39,13 +39,19 @@ func (b *backend) observe(check breaker.Check, bad bool, t timing, now time.Time
 	if why == "" {
 		return
 	}
-	d := Decision{Gate: GateReadiness, Reason: why}
-	if t.objective != nil {
+	d := Decision{Gate: GateTail, Reason: why}
+	switch {
+	case t.objective == nil:
+		d.Gate, d.Reason = GateReadiness, why+b.deployment.failures.String()
+		b.breaker.Reword(d.Reason)
+	case t.beaten:
+		d.Objective, d.Reason = t.objective.String(), why+"; the last still had no answer when its backup had one"
+	default:
 		form := "; the last took at least %s, against %s"
-		if t.beaten {
-			form = "; the last lost to its backup after %s, where %s is usual"
+		if t.projected {
+			form = "; the last was heading for %s, against %s"
 		}
-		d.Gate, d.Objective, d.Measured, d.Threshold = GateTail, t.objective.String(), t.took, t.allowed
+		d.Objective, d.Measured, d.Threshold = t.objective.String(), t.took, t.allowed
 		d.Reason += fmt.Sprintf(form, stats.Round(t.took), stats.Round(t.allowed))
 	}
 	b.exclude(d, now)
@@ -57,6 +63,7 @@ func (b *backend) exclude(d Decision, now time.Time) {
 	b.decide(d, now)
 	b.forget()
 	b.target.jobs.Restart()
+	b.deployment.learned.Doubt(now)
 	for e := b.deployment.waiting.Front(); e != nil; e = e.Next() {
 		if a := e.Value.(*Attempt); a.backend.health == b.health {
 			a.stranded = true
@@ -101,7 +108,7 @@ func (b *backend) breakerStatus(now time.Time) breaker.Status {
 
 // troubled reports signs that the target is not at its normal speed.
 func (b *backend) troubled() bool {
-	for _, o := range b.route.class.tightest {
+	for _, o := range [...]*objective{b.route.class.tightest[firstToken], b.route.class.plain, b.route.class.tightest[tokenGap]} {
 		if o != nil && b.breaker.Troubled(o.misses) {
 			return true
 		}
@@ -123,4 +130,4 @@ func (b *backend) freeSlots(now time.Time) (atTarget, atModel int) {
 }
 
 // bothSlots gives the target's slots and the model's, which are taken together.
-func (b *backend) bothSlots() [2]*limit.Slots { return [...]*limit.Slots{&b.target.slots, b.slots} }
+func (b *backend) bothSlots() [2]*limit.Slots { return [...]*limit.Slots{&b.target.slots, &b.slots} }

@@ -23,8 +23,9 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 	// After an exclusion or a failed backup the need is no longer a guess: it waits for no time and no budget.
 	certain := current.stranded || current != q.attempts[len(q.attempts)-1]
 	// A call that slowness never moves leaves a dead target at once.
-	urgent := certain || !q.hedges() && current.backend.deployment.liveness.Dead()
-	if !q.mayBackUp() || !urgent && !q.hedges() && !q.hedgesAt(current.backend) {
+	hedges := q.hedges() && !current.thinking
+	urgent := certain || (!hedges || q.auto() && !q.sizeKnown) && current.backend.deployment.liveness.Dead()
+	if !q.mayBackUp() || !urgent && !hedges && !q.hedgesAt(current.backend) {
 		return waitUntil(time.Time{})
 	}
 	timing := q.hedgeTiming(current)
@@ -38,7 +39,7 @@ func (r *Race) watch(current *Attempt, now time.Time) Step {
 	if needed := q.moveTo(backup.backend, now).total(); !urgent && now.Before(timing.Due(needed)) {
 		return waitUntil(timing.NextLook(needed, now))
 	}
-	if !certain && !r.draw(now) {
+	if !certain && !r.drawBackup(urgent, now) {
 		return waitUntil(timing.Poll(now))
 	}
 	if q.class.Hedge == HedgeReplace {
@@ -64,12 +65,16 @@ func (q *query) hedges() bool { return q.objective != nil && (q.Stream || q.clas
 // hedgesAt reports that a call which is not streamed may have a backup for the sake of its objective.
 // That it is long is no reason, but that nothing at all comes from its target is.
 func (q *query) hedgesAt(b *backend) bool {
-	return q.objective != nil && b.deployment.liveness.Suspect()
+	return q.objective != nil && !q.auto() && !q.Stream && b.deployment.liveness.Suspect()
 }
 
 func (q *query) hedgeTiming(a *Attempt) hedge.Timing {
-	return hedge.Timing{
-		Received: q.Received, Started: a.clockStart(), Objective: q.patience,
-		P95: a.pace.p95, P99: a.pace.p99, First: a == q.attempts[0], Troubled: a.backend.troubled(),
+	t := hedge.Timing{Received: q.Received, Started: a.clockStart(), Objective: q.patience, First: a == q.attempts[0], Troubled: a.backend.troubled(), BeatenAt: a.backend.beatenAt}
+	if q.auto() && q.looser == nil {
+		t.Objective = a.pace.limit
 	}
+	if !a.silenced {
+		t.P95, t.P99 = a.pace.p95, a.pace.p99
+	}
+	return t
 }

@@ -110,7 +110,7 @@ func TestRateLimitAllowances(t *testing.T) {
 
 func batchClass() Class {
 	c := chatClass(0)
-	c.Name, c.Priority, c.Objectives = "batch", -1, []Objective{{Total, 95, time.Minute}}
+	c.Name, c.Priority, c.Objectives = "batch", -1, []Objective{{Metric: Total, Percentile: 95, Limit: time.Minute}}
 	return c
 }
 

@@ -38,7 +38,9 @@ type class struct {
 	hysteresis breaker.Config
 	objectives []objective
 	// tightest is the objective with the lowest limit for each metric, or nil.
-	tightest                        [len(metrics)]*objective
+	tightest [len(metrics)]*objective
+	// plain bounds a call that is not streamed: the tightest total, or else one that is Auto if the first token's is.
+	plain                           *objective
 	failures, breaks, probeFailures breaker.Check
 	// windowSize is the number of samples that its most demanding percentile needs.
 	windowSize int
@@ -66,6 +68,10 @@ func newClass(config *Class) *class {
 	for i, metric := range metrics {
 		c.tightest[i] = tightestOf(c.objectives, metric)
 	}
+	c.plain = c.tightest[total]
+	if first := c.tightest[firstToken]; c.plain == nil && first != nil && first.Auto {
+		c.plain = new(c.newObjective(Objective{Metric: Total, Percentile: first.Percentile, Limit: first.Limit, Auto: true}))
+	}
 	span := min(longestFailureSpan, stats.Scale(c.probePatience, incidentShare))
 	c.failures = breaker.Check{Fault: breaker.Failure, What: "attempts failed", Allowed: allowedFailureShare, Span: span}
 	c.breaks = breaker.Check{Fault: breaker.Break, What: "answers broke off", Allowed: allowedBreakShare, Span: span}
@@ -78,9 +84,9 @@ func (c *class) newObjective(config Objective) objective {
 	if o.Metric != TokenGap {
 		o.limit = max(o.Limit-c.ClientNetwork, time.Millisecond)
 	}
-	o.misses = breaker.Check{Fault: breaker.Miss, What: "requests missed " + o.String(), Allowed: 1 - o.Percentile/100, Span: stats.Scale(o.Limit, incidentShare)}
+	o.misses = breaker.Check{Fault: breaker.Miss, What: "requests were too slow for " + o.String(), Allowed: 1 - o.Percentile/100, Span: stats.Scale(o.Limit, incidentShare)}
 	o.probeMisses = o.misses
-	o.probeMisses.Probe, o.probeMisses.What = true, "probes missed "+o.String()
+	o.probeMisses.Probe, o.probeMisses.What = true, "probes were too slow for "+o.String()
 	return o
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/liveness"
 )
 
@@ -22,7 +21,7 @@ func (a *Attempt) OnAbandon(abandon func()) { a.abandon.Store(&abandon) }
 
 // unseenWork is the most that the target may have to do, in tokens of output, before the attempt shows anything.
 func (a *Attempt) unseenWork() int {
-	if a.streamed {
+	if a.streamed && a.race.q.kind().effort < longEffort {
 		return work(a.promptTokens, 0)
 	}
 	return work(a.promptTokens, cmp.Or(a.race.q.MaxOutput, unlimitedOutput))
@@ -67,8 +66,10 @@ func (b *backend) reviewLiveness(now time.Time) {
 		t.aliveAt = alive
 	}
 	if d.liveness.Suspect() && !wasSuspect || d.liveness.Dead() && !wasDead {
-		for e := d.waiting.Front(); e != nil; e = e.Next() {
-			e.Value.(*Attempt).race.wake() // it may now have a backup
+		for e := d.running.Front(); e != nil; e = e.Next() {
+			if a := e.Value.(*Attempt); a.waits {
+				a.race.wake() // it may now have a backup
+			}
 		}
 	}
 	if hangs != "" {
@@ -101,7 +102,7 @@ func (b *backend) trip(why string, now time.Time) {
 		if s.breaker.Trip(why, s.route.class.hysteresis, now) {
 			s.exclude(Decision{Gate: GateReadiness, Reason: why}, now)
 			// What piled up there was no crowd.
-			b.deployment.learned = limit.Learned{}
+			b.deployment.learned.Drop()
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -11,10 +10,6 @@ import (
 )
 
 const (
-	// overdueShare is how often a healthy target is overdue at most: the mark lies at or above an estimate of its p99.
-	overdueShare = 0.025
-	// A busy server starts an answer for each one that ends. After endsWithoutAnswer it is stalled, not crowded.
-	endsWithoutAnswer = 3
 	// justLate multiplies the objective to give the sample of an attempt that was beaten. It clears the windows' precision.
 	justLate = 1.01
 )
@@ -44,57 +39,6 @@ func (a *Attempt) callersOwn() bool {
 
 // modelsOwn reports a denial of one model under a wildcard, which must not exclude the others.
 func (a *Attempt) modelsOwn() bool { return a.result.denies() && isWildcard(a.Pattern()) }
-
-// review marks an attempt with no first token overdue, and then late, as time passes. It returns when to look again.
-func (a *Attempt) review(now time.Time) time.Time {
-	q, waited := &a.race.q, now.Sub(a.clockStart())
-	// The mark is the target's p99, or halfway from its p95 to half the objective if that is later: abnormal
-	// for the target, yet early enough that a growing queue is noticed while backups can still help.
-	mark := min(max(a.pace.p99, (a.pace.p95+q.limit/2)/2), q.limit)
-	if !a.overdue {
-		if waited < mark {
-			return a.clockStart().Add(mark)
-		}
-		a.markOverdue(now)
-	}
-	if waited < q.limit {
-		return a.clockStart().Add(q.limit)
-	}
-	if q.sizeKnown {
-		a.judgeTime(timing{objective: q.objective, took: max(waited, q.limit+1), allowed: q.limit}, now)
-	}
-	return time.Time{}
-}
-
-// markOverdue counts towards a stall, and cuts the learned limit if the overdue attempts are those that met a crowd.
-func (a *Attempt) markOverdue(now time.Time) {
-	b, d, q := a.backend, a.backend.deployment, &a.race.q
-	a.overdue, d.probing.suspect = true, true
-	if !q.sizeKnown || !a.counts() || q.Background {
-		return
-	}
-	// Whether a call that is not streamed is long cannot be guessed.
-	if a.streamed || !a.pace.guessed {
-		d.overdueRun++
-	}
-	if a.pace.guessed || d.learned.Over(a.level, now) || a.inBacklog(now) {
-		return
-	}
-	d.learned.Overdue(limit.Sample{Level: a.level, Objective: q.limit}, now)
-	// Prompt answers that are long over cannot be what fills the server.
-	if d.endedRun >= endsWithoutAnswer || !stats.Within(d.promptAt, now, q.route.traffic.duration+2*q.limit) {
-		return
-	}
-	// A target whose p99 lies beyond the objective is overdue as often as that allows.
-	usual := overdueShare
-	if a.pace.p99 >= q.limit {
-		usual = max(usual, q.objective.misses.Allowed)
-	}
-	if level := d.learned.Cut(usual, q.route.traffic.attempts.PerSecond(now), d.normal[firstToken].P95(0), now); level > 0 {
-		reason := fmt.Sprintf("answers start late from %d requests in flight, so traffic above %d spills over", level, d.learned.Limit(now))
-		b.decide(Decision{Kind: "limited", Gate: GateCapacity, Reason: reason}, now)
-	}
-}
 
 // judgeTime counts the attempt against an objective, once.
 func (a *Attempt) judgeTime(t timing, now time.Time) {
@@ -127,15 +71,15 @@ func (a *Attempt) lose(now time.Time) {
 	a.stopWaiting()
 	a.lost = true
 	q, waited := &a.race.q, now.Sub(a.clockStart())
-	if q.objective == nil || waited < a.pace.p95 || !a.counts() || a.crowded(now) {
+	if q.objective == nil || waited < a.pace.p95 && !a.silenced || a.thinks() || !a.counts() || a.crowded(now) {
 		return
 	}
 	a.backend.deployment.noteWait(max(waited, q.patience))
-	a.backend.beaten = true
-	if q.limit == q.objective.limit {
+	a.backend.beaten, a.backend.beatenAt, q.route.traffic.vainRun = true, now, 0
+	if q.limit == q.objective.limit && !q.auto() {
 		a.record(q.objective.Metric.index(), max(waited, stats.Scale(q.patience, justLate)), now)
 	}
-	a.judgeTime(timing{objective: q.objective, took: waited, allowed: a.pace.p95, beaten: true}, now)
+	a.judgeTime(timing{objective: q.objective, beaten: true}, now)
 }
 
 func (a *Attempt) record(metric int, value time.Duration, now time.Time) {
@@ -151,8 +95,8 @@ func (a *Attempt) record(metric int, value time.Duration, now time.Time) {
 
 func (a *Attempt) observeFirstToken(now time.Time) {
 	b, d := a.backend, a.backend.deployment
-	d.quotas.Answered(a.quota, a.startedAt, now)
-	d.servedAt, d.excused = now, 0
+	b.quotas.Answered(a.quota, a.startedAt, now)
+	d.servedAt, d.excused, d.failures.refusedRun = now, 0, 0
 	if !slices.Contains(d.apis, a.api) {
 		d.apis = append(d.apis, a.api)
 	}
@@ -166,19 +110,20 @@ func (a *Attempt) observeFirstToken(now time.Time) {
 	}
 	for _, other := range q.attempts {
 		if other.result == Empty && !other.blamed {
+			other.backend.deployment.failures.add(Outcome{Result: Empty}, now)
 			other.blame(now)
 		}
 	}
-	d.overdueRun, d.endedRun, d.probing.suspect = 0, 0, false
+	d.noteBegun(a)
 	d.remember(q.Conversation)
 	q.route.traffic.model, q.route.traffic.api = q.Model, q.API
 	if !a.overdue && q.objective != nil && !q.Background {
 		var took time.Duration
-		if a.streamed {
+		if a.streamed && !a.thinks() {
 			took = a.firstTokenTime()
 		}
-		d.learned.Prompt(limit.Sample{Level: a.level, Objective: q.limit}, took, d.normal[firstToken].CostOf(a.promptTokens), d.mostAnswering, now)
-		d.promptAt, d.mostAnswering = now, max(d.mostAnswering, d.running.Len()-d.waiting.Len()-d.waitingJobs)
+		d.learned.Prompt(limit.Sample{Level: a.level, Objective: a.pace.limit}, took, d.normal[firstToken].CostOf(a.promptTokens), d.running.Len()-d.waiting.Len()-d.waitingJobs, now)
+		d.promptAt = now
 	}
 	if !a.counts() {
 		return
@@ -190,8 +135,12 @@ func (a *Attempt) observeFirstToken(now time.Time) {
 	}
 	b.observe(q.class.failures, false, timing{}, now)
 	if a.streamed && a.grace == 0 {
-		d.noteWait(a.firstTokenTime())
-		a.measure(firstToken, a.firstTokenTime(), a.promptTokens, now)
+		took := a.firstTokenTime()
+		if thoughtAt := a.progress.Read().ThoughtAt; !thoughtAt.IsZero() {
+			took = max(took-now.Sub(thoughtAt), time.Microsecond)
+		}
+		d.noteWait(took)
+		a.measure(firstToken, took, a.promptTokens, now)
 	}
 }
 
@@ -201,9 +150,12 @@ func (a *Attempt) measure(metric int, value time.Duration, size int, now time.Ti
 	healthy := !a.reduced && !b.troubled() && !a.crowded(now)
 	// The window speaks for the requests that the objective binds.
 	binds := class.tightest[metric] != nil && (!a.crowded(now) || !a.overdue)
+	if q := &a.race.q; q.auto() && q.objective.Metric == metrics[metric] {
+		binds = a.measureAuto(value, size, healthy, now) && binds
+	}
 	for i := range class.objectives {
 		o := &class.objectives[i]
-		if o.Metric != metrics[metric] {
+		if o.Metric != metrics[metric] || o.Auto {
 			continue
 		}
 		allowed, known := b.route.allowance(o, size)
@@ -230,11 +182,14 @@ func (a *Attempt) measure(metric int, value time.Duration, size int, now time.Ti
 	if !healthy {
 		return
 	}
+	if metric == firstToken {
+		d.meanWait = stats.Smooth(d.meanWait, value, trafficWeight)
+	}
 	if metric != tokenGap {
 		d.normal[metric].Add(size, value, flatSize[metric])
 	}
 	if d.learned.Limit(now) == 0 && b.route.traffic.leader == b.target.Name {
-		b.learnCost(metric)
+		b.learnCost(metric, now)
 	}
 }
 
@@ -251,7 +206,7 @@ func (a *Attempt) observeEnd(outcome Outcome, now time.Time) {
 	case a.result == NotServed && (q.Untimed || isWildcard(a.Pattern()) && b.model.Upstream == "" || !d.mayServe(a.api)):
 		// Under a wildcard or on another API, a 404 says only that the client asked for something odd.
 	case a.result.blamesTarget():
-		a.observeFailure(outcome.RetryAfter, now)
+		a.observeFailure(outcome, now)
 	case a.result == Completed && a.answered() && !q.Untimed:
 		a.observeCompletion(outcome, now)
 	}
@@ -263,8 +218,8 @@ func (a *Attempt) observeEnd(outcome Outcome, now time.Time) {
 	}
 }
 
-func (a *Attempt) observeFailure(retryAfter time.Duration, now time.Time) {
-	b, q := a.backend, &a.race.q
+func (a *Attempt) observeFailure(outcome Outcome, now time.Time) {
+	b, q, retryAfter := a.backend, &a.race.q, outcome.RetryAfter
 	// A side route has permissions and limits of its own.
 	if !q.Untimed || q.API == "" && retryAfter > 0 {
 		a.cool(retryAfter, now)
@@ -281,7 +236,9 @@ func (a *Attempt) observeFailure(retryAfter time.Duration, now time.Time) {
 	}
 	b.deployment.probing.suspect = true
 	if !a.modelsOwn() && !a.lost && !q.Untimed {
+		b.deployment.failures.add(outcome, now)
 		a.blame(now)
+		a.noteRefusal(outcome.Refused, now)
 	}
 }
 
@@ -312,6 +269,7 @@ func (a *Attempt) observeCompletion(outcome Outcome, now time.Time) {
 		a.measure(total, a.firstTokenTime()+outcome.Streaming, size, now)
 		if a.streamed {
 			a.measure(tokenGap, outcome.LongestGap, 0, now)
+			a.learnPace(outcome.Streaming)
 		} else if !q.Background {
 			b.deployment.noteWait(a.firstTokenTime())
 		}

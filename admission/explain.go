@@ -11,6 +11,8 @@ import (
 
 // Explanation says what would happen to a request now.
 type Explanation struct {
+	// Objectives are the class's. The Limit of an Auto one is what has been learned for such a request, if anything has.
+	Objectives []Objective
 	// Choice is the target that would be tried first, or empty if none is admitted.
 	Choice string
 	// Backup would be started after HedgeAfter. It is empty if none would.
@@ -65,9 +67,8 @@ type Budget struct {
 // RouteStatus is how the targets stand for one pattern and class.
 type RouteStatus struct {
 	Model, Class string
-	// Explanation is for a short streamed request, on any API that each target speaks.
+	// Explanation is for a short request, on any API that each target speaks. It is streamed unless none of the route's are.
 	Explanation
-	Objectives []Objective
 	// HedgeBudget is the number of hedges and repeats that may start now, out of HedgeBurst.
 	HedgeBudget, HedgeBurst float64
 	// InUse says that a request came in the last 15 minutes.
@@ -129,16 +130,21 @@ func (r *Router) Status(now time.Time) (routes []RouteStatus) {
 func (rt *route) status(now time.Time) RouteStatus {
 	rt.router.lock()
 	defer rt.router.unlock()
+	rt = rt.busiest(now)
 	t := rt.traffic
-	q := newQuery(Request{Model: cmp.Or(t.model, rt.pattern), Stream: true, Conversation: 1, Credential: 1}, rt, now)
+	// Before any request, probes that show no first token mark a model for embeddings.
+	probes := &rt.backends[0].deployment.probing.windows
+	plain := t.onlyPlain(now) || probes[total].Samples() > 0 && probes[firstToken].Samples() == 0
+	q := newQuery(Request{Model: cmp.Or(t.model, rt.name), Stream: !plain, Effort: efforts[t.kind.effort], Conversation: 1, Credential: 1}, rt, now)
 	burst := t.burst(q.usualPatience, now)
 	return RouteStatus{
-		Model: rt.pattern, Class: rt.class.Name, Explanation: q.explain(now), Objectives: slices.Clone(rt.class.Objectives),
+		Model: rt.pattern, Class: rt.class.Name, Explanation: q.explain(now),
 		HedgeBudget: t.budget.Left(burst, now), HedgeBurst: burst, InUse: stats.Within(t.usedAt, now, recentUse),
 	}
 }
 
 func (q query) explain(now time.Time) (e Explanation) {
+	e.Objectives = q.objectives()
 	if shiftedAt := q.route.traffic.shiftedAt; stats.Within(shiftedAt, now, q.class.Transition) {
 		e.Transition = shiftedAt.Add(q.class.Transition).Sub(now)
 	}
@@ -164,7 +170,7 @@ func (q query) explain(now time.Time) (e Explanation) {
 }
 
 func (c *candidate) assess(q *query, now time.Time) Assessment {
-	d, f := c.deployment, c.measureFit(q.class.objectives, 1, false, now)
+	d, f := c.deployment, c.measureFit(q.class.objectives, q.allowances(1), now)
 	a := Assessment{
 		Target: c.target.Name, Model: c.model.Pattern, State: Admitted, Admitted: c.admitted(), Proven: f.proven, Budget: c.budget(f, now),
 		InFlight: c.target.slots.InFlight(), Slots: cmp.Or(c.target.Capacity, c.model.Capacity, c.learned),
@@ -176,6 +182,9 @@ func (c *candidate) assess(q *query, now time.Time) Assessment {
 	}
 	if c.readiness == failing && c.dead {
 		a.Verdicts[1].Code = string(stalled) // no error has shown: it is silent
+	}
+	if c.tail == late && f.slack >= 0 {
+		a.Budget = Budget{} // these are its probes' times, and its requests were what was late
 	}
 	if c.status.Excluded {
 		a.State = Excluded
@@ -217,6 +226,7 @@ func (b *backend) budget(f fit, now time.Time) Budget {
 		parts.QueueAndPrefill = max(0, min(first.Tail, f.Tail)-parts.Network)
 	}
 	parts.Streaming = f.Tail - parts.Network - parts.QueueAndPrefill
-	parts.Headroom = f.objective.limit - parts.Handling - f.Bound() + parts.Network
+	parts.Objective.Limit = f.limit
+	parts.Headroom = f.objective.limit + f.limit - f.objective.Limit - parts.Handling - f.Bound() + parts.Network
 	return parts
 }

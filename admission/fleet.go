@@ -44,7 +44,7 @@ func (r *Router) Loads(now time.Time) (loads []Load) {
 		}
 		for _, model := range t.Models {
 			if model.Capacity > 0 {
-				slots := t.backendFor(model.Pattern).slots
+				slots := &t.backendFor(model.Pattern).slots
 				loads = append(loads, Load{t.Name, model.Pattern, model.Capacity, slots.InFlight(), slots.Wanted(now)})
 			}
 		}
@@ -79,8 +79,8 @@ func (r *Router) ReportCooldown(c Cooldown, now time.Time) {
 	if t == nil || t.Passthrough || !c.Until.After(now) {
 		return
 	}
-	if b := t.backendFor(c.Pattern); b != nil && b.deployment.quotas.Adopt(key, c.Until, now) {
-		left := stats.Round(b.deployment.quotas.Cooldown(key).Until.Sub(now))
+	if b := t.backendFor(c.Pattern); b != nil && b.quotas.Adopt(key, c.Until, now) {
+		left := stats.Round(b.quotas.Cooldown(key).Until.Sub(now))
 		b.decide(Decision{Kind: "cooldown", Gate: GateReadiness, Reason: fmt.Sprintf("it asked another instance for a pause: out for %s", left)}, now)
 	}
 }

@@ -38,7 +38,7 @@ func TestHedgeModes(t *testing.T) {
 	} {
 		local, near, _ := threeRegions()
 		class := chatClass(800 * ms)
-		class.Hedge, class.Objectives = c.hedge, append(class.Objectives, Objective{Total, 95, 4 * sec})
+		class.Hedge, class.Objectives = c.hedge, append(class.Objectives, Objective{Metric: Total, Percentile: 95, Limit: 4 * sec})
 		w := quietWorld(class, local, near)
 		local.failLive(fault{delay: 6 * sec})
 		atOnce := 0

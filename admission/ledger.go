@@ -17,7 +17,7 @@ type Ledger struct {
 	// mu guards everything reachable from the ledger and from its routers, races and attempts.
 	mu          sync.Mutex
 	servers     shelf[server]
-	slots       shelf[limit.Slots]
+	pools       shelf[pool]
 	deployments shelf[deployment]
 	healths     shelf[health]
 	traffics    shelf[traffic]
@@ -41,6 +41,12 @@ type server struct {
 	dependency, credential string
 }
 
+// pool is what the models that match one pattern share at a target.
+type pool struct {
+	slots  limit.Slots
+	quotas limit.Quotas
+}
+
 // health is the state of one class on one deployment.
 type health struct {
 	breaker  breaker.Breaker
@@ -49,6 +55,9 @@ type health struct {
 	carriedAt, probedAt time.Time
 	// observedAt is the last live observation, and repeatFailedAt when a request last failed here for the second time.
 	observedAt, repeatFailedAt time.Time
+	// baselines holds the healthy past, for an Auto objective, and usualGap the time between the events of an answer.
+	baselines map[kind]*latency.Baseline
+	usualGap  time.Duration
 	measured
 }
 
@@ -57,8 +66,12 @@ type measured struct {
 	windows [len(metrics)]latency.Window
 	// reducedWindows admit reduced requests against looser objectives, and prove nothing else.
 	reducedWindows [len(metrics)]latency.Window
-	// beaten says that the last first attempt here lost to its backup.
-	beaten bool
+	// beaten says that the last first attempt here lost to its backup, and beatenAt when one last did.
+	beaten   bool
+	beatenAt time.Time
+	// dragging counts the answers under way that were too slow at reviewedAt. They have been too many since dragsSince.
+	dragging               int
+	reviewedAt, dragsSince time.Time
 	// predicted is the tail on which a fallback took on the class, until it has been checked.
 	predicted time.Duration
 	// sincePredicted counts the samples that have followed.
@@ -73,14 +86,16 @@ type deployment struct {
 	waitingJobs      int
 	// overdueRun counts attempts that became overdue since the last first token, and endedRun the answers that ended since then.
 	overdueRun, endedRun int
-	// mostAnswering is the most answers that have been under way at once.
-	mostAnswering int
 	// excused counts the failures put down to their requests since the last answer.
 	excused int
 	// recentWait smooths the latest times to an answer, good or bad.
 	recentWait time.Duration
+	// meanWait is the mean time to a first token while all is well.
+	meanWait time.Duration
 	// servedAt is its last answer, and promptAt the last to live traffic that was not overdue.
 	servedAt, promptAt time.Time
+	// answeredStart is the latest start of an attempt that has begun its answer.
+	answeredStart time.Time
 	// apis lists the APIs on which it has answered.
 	apis []string
 	// conversations remembers roughly which ones it has served.
@@ -88,15 +103,15 @@ type deployment struct {
 	// normal has a line for the first token and one for the total time.
 	normal     [2]latency.Line
 	learned    limit.Learned
-	quotas     limit.Quotas
 	outcomes   outcomeRates
+	failures   failures
 	probing    probing
 	liveness   liveness.Detector
 	rejections liveness.Rejections
 }
 
 // key names a piece of state. Each kind fills in the fields that tell it apart.
-type key struct{ target, address, pattern, upstream, class string }
+type key struct{ target, address, pattern, model, class string }
 
 // shelf keeps each value for as long as it is held.
 type shelf[V any] struct{ items map[key]*held[V] }

@@ -99,10 +99,20 @@ type Objective struct {
 	Metric     Metric
 	Percentile float64
 	Limit      time.Duration
+	// Auto learns the limit of a first token from each target's healthy past, and holds calls that are not streamed to theirs.
+	// Limit is then the least that a fallback is allowed. It must be the class's only objective for the first token.
+	Auto bool
+	// Learning is set in explanations only, while an Auto objective has learned no limit.
+	Learning bool
 }
 
 // String gives the objective as it is configured, such as "ttft p95 800ms".
-func (o Objective) String() string { return o.name() + " " + o.Limit.String() }
+func (o Objective) String() string {
+	if o.Auto {
+		return o.name() + " auto"
+	}
+	return o.name() + " " + o.Limit.String()
+}
 
 func (o Objective) name() string {
 	return string(o.Metric) + " p" + strconv.FormatFloat(o.Percentile, 'f', -1, 64)
@@ -163,6 +173,9 @@ func (p *Policy) check() error {
 		for _, o := range c.Objectives {
 			if valid := o.Percentile > 0 && o.Percentile < 100 && o.Limit > 0 && metrics[o.Metric.index()] == o.Metric; !valid {
 				return fmt.Errorf("class %s: %s needs a known metric, a percentile between 0 and 100, and a limit", c.Name, o)
+			}
+			if o.Auto && (o.Metric != FirstToken || slices.ContainsFunc(c.Objectives, func(other Objective) bool { return other != o && other.Metric == FirstToken })) {
+				return fmt.Errorf("class %s: %s must be its only objective for the first token", c.Name, o)
 			}
 		}
 	}

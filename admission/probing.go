@@ -102,7 +102,8 @@ func (b *backend) probeOnDemand(now time.Time) (Probe, bool) {
 		return Probe{}, false
 	}
 	probe := b.startProbe(plan, now)
-	probe.onDemand = true
+	// Until there is evidence, it stands in for the probe of the first burst that it delays.
+	probe.onDemand = rejected != nil || d.probing.burst >= latency.MinSamples
 	return probe, true
 }
 
@@ -110,12 +111,12 @@ func (b *backend) routineProbe(now time.Time) (Probe, bool) {
 	d, p := b.deployment, &b.deployment.probing
 	p.firstAskedAt = stats.Earliest(p.firstAskedAt, now)
 	// A probe may begin while earlier ones still stream, or slow answers would delay a return. A small server would queue it, and seem late.
-	if p.running > 0 && p.running >= min(mostProbes, d.mostAnswering/2) {
+	if p.running > 0 && p.running >= min(mostProbes, d.learned.MostAnswering()/2) {
 		return Probe{}, false
 	}
 	plan := b.planProbe(now)
 	jitter := 1 + probeJitter*(stats.UnitHash(p.sent, b.target.seed)-0.5)
-	cooldown := d.quotas.Cooldown(limit.Key{Model: plan.model})
+	cooldown := b.quotas.Cooldown(limit.Key{Model: plan.model})
 	if plan.interval == 0 || stats.Within(p.startedAt, now, stats.Scale(plan.interval, jitter)) || cooldown.Running(now) && !cooldown.Held {
 		return Probe{}, false
 	}
@@ -152,16 +153,19 @@ func (b *backend) planProbe(now time.Time) probePlan {
 	d, p, every := b.deployment, &b.deployment.probing, b.target.ProbeInterval
 	plan := probePlan{api: b.model.APIs[max(0, slices.IndexFunc(b.model.APIs, d.mayServe))]}
 	// One overdue attempt is a normal tail.
-	alarming, out, requested, tightest := d.overdueRun > 1, false, b.route.pattern, longestProbeTimeout
+	alarming, out, requested, tightest := d.overdueRun > 1, false, b.route.name, longestProbeTimeout
+	// Anybody can make up a name under a wildcard.
+	answered := false
 	for _, s := range b.siblings {
 		t := s.route.traffic
+		answered = answered || t.api != ""
 		tightest = min(tightest, s.route.class.probePatience)
 		if !stats.Within(t.usedAt, now, recentUse) {
 			continue
 		}
 		out, alarming, requested = out || s.breaker.Excluded(), alarming || s.beaten, cmp.Or(t.model, requested)
 		plan.unobserved = plan.unobserved || !stats.Within(s.observedAt, now, every)
-		plan.timeout = max(plan.timeout, s.route.class.probePatience)
+		plan.timeout = max(plan.timeout, s.probeLimit(s.route.class.probePatience))
 		if stats.Within(t.relaxedAt, now, recentUse) {
 			// A probe that gave up sooner would take a target that fits the looser objective for dead.
 			plan.timeout = max(plan.timeout, t.loosest)
@@ -176,13 +180,13 @@ func (b *backend) planProbe(now time.Time) probePlan {
 	plan.timeout = min(max(stats.Scale(cmp.Or(plan.timeout, tightest), probeMargin), shortestProbeTimeout), longestProbeTimeout)
 	hurried := max(every/hurry, min(every/2, hurriedGap))
 	switch {
-	case unused && !first, isWildcard(plan.model):
+	case unused && !first, isWildcard(plan.model), b.route.name != b.route.pattern && !answered && !p.suspect && !out:
 	case p.refused:
 		plan.interval = b.target.probeMemory()
 	case out, p.suspect && (plan.unobserved || alarming):
 		plan.interval = hurried
 	case b.target.ProbeOnlySuspect:
-	case p.burst < latency.MinSamples:
+	case p.burst < latency.MinSamples, p.burst < ampleSamples && b.inconclusive(now):
 		plan.interval = min(burstGap, hurried)
 	case plan.unobserved:
 		plan.interval = every
@@ -216,6 +220,9 @@ func (a *Attempt) observeProbe(outcome Outcome, now time.Time) {
 		return
 	}
 	a.cool(outcome.RetryAfter, now)
+	if a.result != Completed {
+		d.failures.add(outcome, now)
+	}
 	// An embedding has no output, and so no first token or gaps.
 	a.streamed = outcome.OutputTokens > 0
 	times, bad := probeTimes{a.firstTokenTime(), a.firstTokenTime() + outcome.Streaming, outcome.LongestGap}, a.result != Completed
@@ -228,7 +235,7 @@ func (a *Attempt) observeProbe(outcome Outcome, now time.Time) {
 // judgeProbe counts a probe for one class, and reports whether it was late.
 func (a *Attempt) judgeProbe(b *backend, times probeTimes, now time.Time) bool {
 	class := b.route.class
-	tooImpatient := a.result == TimedOut && now.Sub(a.clockStart()) < class.probePatience-hedge.TimerSlack
+	tooImpatient := a.result == TimedOut && now.Sub(a.clockStart()) < b.probeLimit(class.probePatience)-hedge.TimerSlack
 	if !b.breaker.Counts(a.startedAt) || tooImpatient || a.modelsOwn() {
 		return false
 	}
@@ -244,6 +251,9 @@ func (a *Attempt) judgeProbe(b *backend, times probeTimes, now time.Time) bool {
 			continue
 		}
 		t := timing{objective: o, took: times[o.Metric.index()], allowed: o.limit}
+		if o.Auto {
+			t.allowed = b.probeLimit(o.limit)
+		}
 		if t.late() && a.crowded(now) {
 			return false
 		}

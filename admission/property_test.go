@@ -35,7 +35,7 @@ func randomHistoryOf(seed uint64, leastTargets int) *world {
 	chat, batch := chatClass(800*ms), chatClass(0)
 	chat.Priority, chat.Hedge = 10, pick(r, HedgeStreams, HedgeAll, HedgeReplace, HedgeOff)
 	chat.Transition, chat.TransitionFactor = pick(r, 0, 5*sec), 1.5
-	batch.Name, batch.Objectives = "batch", pick(r, nil, []Objective{{Total, 95, 5 * sec}, {TokenGap, 99, sec}})
+	batch.Name, batch.Objectives = "batch", pick(r, nil, []Objective{{Metric: Total, Percentile: 95, Limit: 5 * sec}, {Metric: TokenGap, Percentile: 99, Limit: sec}})
 	w := newWorld(seed, []Class{chat, batch}, servers...)
 	w.every(2*sec, func() {
 		s, share := pick(r, servers...), pick(r, 0.1, 1, 1)

@@ -27,6 +27,9 @@ const (
 	guessedShare, slowGuessShare = 0.5, 0.75
 	// longestPace bounds a target's p99, as a multiple of the objective, however poor its history.
 	longestPace = 1.5
+	// Where the tail is so wide that the overdue mark is suspectLead times later, an attempt is suspect once it
+	// is slower than most, and has used suspectShare of the objective: a shorter silence is a blip.
+	suspectLead, suspectShare = 1.5, 1.0 / 3
 )
 
 var (
@@ -46,6 +49,8 @@ type query struct {
 	// limit is that objective's allowance for a request of this size, if sizeKnown.
 	limit     time.Duration
 	sizeKnown bool
+	// learned is the norm behind an Auto objective's limit, if sizeKnown.
+	learned latency.Norm
 	// prefill is what the prompt costs at the target that knows long prompts best.
 	prefill time.Duration
 	// looser holds the objectives once they are relaxed, and is nil before.
@@ -74,8 +79,10 @@ func newQuery(request Request, rt *route, now time.Time) query {
 	case q.Untimed:
 	case q.Stream:
 		q.objective = q.class.headline()
-	default:
+	case q.Background:
 		q.objective = q.class.tightest[total]
+	default:
+		q.objective = q.class.plain
 	}
 	q.setLimits(now)
 	return q
@@ -85,7 +92,13 @@ func newQuery(request Request, rt *route, now time.Time) query {
 func (q *query) setLimits(now time.Time) {
 	bound := q.objective
 	q.usualPatience, q.prefill = defaultPatience, q.route.prefillCost(q.PromptTokens)
-	if bound != nil {
+	if q.auto() {
+		q.setAutoLimit()
+		bound, q.usualPatience = q.class.tightest[firstToken], q.limit
+		if !q.Stream {
+			q.usualPatience = bound.Limit
+		}
+	} else if bound != nil {
 		q.limit, q.sizeKnown = q.route.allowance(bound, q.size(bound.Metric.index()))
 		q.usualPatience = q.limit
 		// Short answers end first, so at the start those seen say nothing of one without a limit.
@@ -175,11 +188,28 @@ func (rt *route) prefillCost(size int) time.Duration {
 // pace is how long an attempt normally takes to begin its answer.
 type pace struct {
 	p95, p99 time.Duration
+	// From suspect, if that is set, its silence counts together with others'. From overdue it counts alone. limit is what its backup must meet.
+	suspect, overdue, limit time.Duration
 	// guessed says that the target has shown too little to tell.
 	guessed bool
 }
 
 func (q *query) paceAt(b *backend) pace {
+	if q.auto() {
+		return q.autoPaceAt(b)
+	}
+	p := q.normalAt(b)
+	// The mark is the target's p99, or halfway from its p95 to half the objective if that is later: abnormal
+	// for the target, yet early enough that a growing queue is noticed while backups can still help.
+	p.overdue, p.limit = min(max(p.p99, (p.p95+q.limit/2)/2), q.limit), q.limit
+	suspect := max(b.deployment.meanWait, p.p95/2, stats.Scale(q.limit, suspectShare))
+	if q.Stream && b.windows[firstToken].Samples() >= ampleSamples && q.objective != nil && q.limit == q.objective.limit && q.sizeKnown && stats.Scale(suspect, suspectLead) < p.overdue {
+		p.suspect = suspect
+	}
+	return p
+}
+
+func (q *query) normalAt(b *backend) pace {
 	metric := total
 	if q.Stream {
 		metric = firstToken
@@ -187,7 +217,7 @@ func (q *query) paceAt(b *backend) pace {
 	line, size, guess := &b.deployment.normal[metric], q.size(metric), stats.Scale(q.limit, guessedShare)
 	normal, few := line.P95(size), line.Samples() < latency.MinSamples
 	if line.Covers(size) {
-		return pace{min(normal, q.limit), min(line.P99(size), stats.Scale(q.limit, longestPace)), false}
+		return pace{p95: min(normal, q.limit), p99: min(line.P99(size), stats.Scale(q.limit, longestPace))}
 	}
 	if q.Stream {
 		normal = max(normal, line.P95(0)+q.prefill)
@@ -202,7 +232,7 @@ func (q *query) paceAt(b *backend) pace {
 	if !q.sizeKnown {
 		normal = max(normal, time.Duration(q.PromptTokens)*slowPrefill)
 	}
-	return pace{normal, normal, few || !q.Stream}
+	return pace{p95: normal, p99: normal, guessed: few || !q.Stream}
 }
 
 // move is what a request would take at a target: its tail, which is a guess if it has no samples, and the cost of getting there.
@@ -215,7 +245,7 @@ func (m move) total() time.Duration { return m.Bound() + m.connection + m.coldPr
 
 func (q *query) moveTo(b *backend, now time.Time) move {
 	m := move{connection: b.target.connectionCost(), coldModel: b.coldStart(now)}
-	if q.objective == nil {
+	if q.objective == nil || q.auto() && !q.Stream {
 		return m
 	}
 	d, streams := b.deployment, q.objective.Metric == FirstToken

@@ -59,11 +59,14 @@ type Race struct {
 func (r *Router) Begin(request Request, now time.Time) *Race {
 	r.lock()
 	defer r.unlock()
+	if !request.Untimed {
+		r.name(request.Model, now)
+	}
 	race := &Race{router: r, q: newQuery(request, r.route(&request), now)}
 	if race.q.route != nil {
 		t := race.q.route.traffic
 		t.budget.Earn(!request.Background, now)
-		t.firstUsedAt, t.usedAt = stats.Earliest(t.firstUsedAt, now), now
+		t.noteUse(&race.q, now)
 		if t.api == "" && !request.Untimed {
 			t.model = strings.Clone(request.Model)
 		}
@@ -112,6 +115,7 @@ func (r *Race) candidates(now time.Time) candidates {
 	rt := r.q.route
 	for _, b := range rt.backends {
 		b.endRamp(now)
+		b.reviewAnswers(now)
 	}
 	all, away := r.q.candidates(now)
 	if away {

@@ -79,7 +79,7 @@ func (all candidates) overflow(q *query, now time.Time) *candidate {
 	}
 	// A target that lacks only its reserve is a better bet than a growing queue,
 	// and one that is refused as slow is better than a queue that is already too long.
-	hopeless := least.capacity != pass && least.deployment.longestWait(now) > q.patience
+	hopeless := least.capacity != pass && least.deployment.longestWait(now) > q.patience || least.deployment.silent()
 	return all.likeliest(q, func(c *candidate) bool {
 		m := q.moveTo(c.backend, now)
 		marginal := (c.tail == pass || c.tail == tooSlow) && m.Samples > 0 && m.total()-m.Reserve <= q.patience
@@ -129,6 +129,10 @@ func (all candidates) backupFor(q *query, current *Attempt, now time.Time) *cand
 		},
 		func(c *candidate) bool { return sound(c) && c.failover == pass },
 		sound,
+		// A target that is refused for its tail is a better bet than one that answers nothing.
+		func(c *candidate) bool {
+			return current.silenced && c.tried == nil && c.policy == pass && c.readiness == pass && c.tail == tooSlow && c.capacity == pass
+		},
 	} {
 		if chosen := all.best(q, passes); chosen != nil {
 			return chosen

@@ -52,6 +52,8 @@ func (c *candidate) readinessReason(q *query, now time.Time) string {
 		return d.liveness.Death()
 	case c.readiness == failing:
 		return c.breaker.Describe(q.class.hysteresis, now)
+	case c.readiness == stalled && c.drags(now):
+		return fmt.Sprintf("%d answers under way are too slow to end in time", c.dragging)
 	case c.readiness == stalled:
 		return fmt.Sprintf("%d attempts are overdue with no first token between them", d.overdueRun)
 	case c.readiness == ramping && q.Background:
@@ -60,10 +62,14 @@ func (c *candidate) readinessReason(q *query, now time.Time) string {
 		return fmt.Sprintf("it is recovering and takes %.0f%% of conversations, not yet this one", 100*c.status.RampShare)
 	case c.trial:
 		return "its dwell is over, and the next request is its trial"
+	case c.status.Excluded:
+		return "it is out for being late, and not for failing"
+	case c.breaker.Streak(q.class.failures)+c.breaker.Streak(q.class.probeFailures) > 0 && d.failures.at.After(d.servedAt):
+		return fmt.Sprintf("one failure or a few%s are not enough to exclude it", &d.failures)
 	case d.servedAt.IsZero():
 		return "it has not failed, though it has yet to answer"
 	default:
-		return fmt.Sprintf("it answered %s ago, and %.0f%% of its attempts fail", stats.Round(now.Sub(d.servedAt)), 100*d.outcomes.errors)
+		return fmt.Sprintf("it answered %s ago", stats.Round(now.Sub(d.servedAt)))
 	}
 }
 
@@ -74,6 +80,8 @@ func (c *candidate) tailReason(q *query, f fit, now time.Time) string {
 		return c.breaker.Describe(q.class.hysteresis, now)
 	case c.tail == unproven:
 		return fmt.Sprintf("it has fewer than %d fresh samples, and the class demands proof", latency.MinSamples)
+	case c.status.Excluded && !c.trial:
+		return "it is out for failing, and not for being late"
 	case f.objective == nil:
 		return fmt.Sprintf("it is unproven, with fewer than %d fresh samples, and keeps its rank", latency.MinSamples)
 	}
@@ -83,13 +91,13 @@ func (c *candidate) tailReason(q *query, f fit, now time.Time) string {
 	}
 	switch {
 	case f.slack >= 0:
-		return fmt.Sprintf("%s fits %s", sum, f.objective.Limit)
+		return fmt.Sprintf("%s fits %s", sum, stats.Round(f.limit))
 	case c.tail != pass:
-		return fmt.Sprintf("%s exceeds %s", sum, f.objective.Limit)
+		return fmt.Sprintf("%s exceeds %s", sum, stats.Round(f.limit))
 	case c.home || c.carrying:
-		return fmt.Sprintf("%s exceeds %s, but it keeps its traffic until it is measurably late", sum, f.objective.Limit)
+		return fmt.Sprintf("it keeps its traffic until it is measurably late, though %s leaves no margin in %s", sum, stats.Round(f.limit))
 	}
-	return fmt.Sprintf("%s exceeds %s, but fits the transition's factor of %g", sum, f.objective.Limit, q.class.TransitionFactor)
+	return fmt.Sprintf("%s fits %s times the transition's factor of %g", sum, stats.Round(f.limit), q.class.TransitionFactor)
 }
 
 func (c *candidate) capacityReason(q *query, now time.Time) string {
@@ -129,10 +137,13 @@ func (c *candidate) failoverReason(q *query) string {
 	if !c.moves {
 		return "the conversation would not be moved"
 	}
-	m, outcome := c.move, "is accepted against"
-	if c.failover != pass {
+	m, outcome := c.move, "fits"
+	switch {
+	case c.failover != pass:
 		outcome = "exceeds"
+	case m.total() > c.moveLimit:
+		return "nothing measured shows that moving the conversation would be too slow"
 	}
 	return fmt.Sprintf("tail and reserve %s + new connection %s + cold prompt %s + cold model %s %s %s",
-		stats.Round(m.Bound()), stats.Round(m.connection), stats.Round(m.coldPrompt), m.coldModel, outcome, stats.Round(q.limit))
+		stats.Round(m.Bound()), stats.Round(m.connection), stats.Round(m.coldPrompt), m.coldModel, outcome, stats.Round(c.moveLimit))
 }

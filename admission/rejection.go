@@ -36,14 +36,14 @@ func (a *Attempt) Question(wording uint64, now time.Time) Blame {
 	// The attempt's own slot is free at the target, whatever the ledger says.
 	canProbe := b.canProbe(1, now) && now.Sub(a.startedAt) < longestProbeTimeout
 	blame := d.rejections.Blame(*a.rejection, canProbe, now)
-	if cooldown := d.quotas.Cooldown(key); blame == Undecided && cooldown.Held && cooldown.Running(now) {
+	if cooldown := b.quotas.Cooldown(key); blame == Undecided && cooldown.Held && cooldown.Running(now) {
 		blame = OnTarget
 	}
 	// A route that it has never served says nothing of the others.
 	if blame != OnTarget || !d.mayServe(a.api) {
 		return blame
 	}
-	if began, _ := d.quotas.Pause(key, limit.Cooldown{Until: now.Add(limit.LongestPause), Held: true}, now); began && key.Credential == 0 {
+	if began, _ := b.quotas.Pause(key, limit.Cooldown{Until: now.Add(limit.LongestPause), Held: true}, now); began && key.Credential == 0 {
 		b.decide(Decision{Kind: "held", Gate: GateReadiness, Reason: fmt.Sprintf("it rejects every request: out for %s", limit.LongestPause)}, now)
 	}
 	return OnTarget
@@ -64,7 +64,7 @@ func (d *deployment) questioned() *Attempt {
 // canProbe reports whether a probe on demand could tell anything, given so many slots beyond the free ones.
 func (b *backend) canProbe(spare int, now time.Time) bool {
 	p := &b.deployment.probing
-	cooldown := b.deployment.quotas.Cooldown(limit.Key{Model: b.upstreamName(b.route.traffic.model)})
+	cooldown := b.quotas.Cooldown(limit.Key{Model: b.upstreamName(b.route.traffic.model)})
 	return b.target.probed() && !p.useless && (!cooldown.Running(now) || cooldown.Held) && (p.unanswered > 0 || min(b.freeSlots(now))+spare > 0)
 }
 

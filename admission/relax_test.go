@@ -8,7 +8,9 @@ import (
 )
 
 func relaxedTo(limit time.Duration) func(*call) {
-	return func(c *call) { c.onShortage = func(r *Race) { r.Relax([]Objective{{FirstToken, 95, limit}}) } }
+	return func(c *call) {
+		c.onShortage = func(r *Race) { r.Relax([]Objective{{Metric: FirstToken, Percentile: 95, Limit: limit}}) }
+	}
 }
 
 func reduced(c *call) { c.Reduced = true }
@@ -94,7 +96,7 @@ func TestRelaxedRaceHedgesLaterAndStillCountsLateness(t *testing.T) {
 	local, near, _ := threeRegions()
 	w := quietWorld(chatClass(800*ms), local, near)
 	race := w.router.Begin(w.request(), w.now())
-	race.Relax([]Objective{{FirstToken, 95, 3 * sec}})
+	race.Relax([]Objective{{Metric: FirstToken, Percentile: 95, Limit: 3 * sec}})
 	first, began := race.Next(w.now()).Attempt, w.clock
 	step := race.Next(w.now())
 	for ; step.Action == Wait; step = race.Next(w.now()) {

@@ -41,6 +41,8 @@ type Request struct {
 	Background bool
 	// NoBackup marks a call that runs on at its target when its connection ends. Slowness never sends it twice.
 	NoBackup bool
+	// Effort is the reasoning effort asked for, if any.
+	Effort string
 	// ServiceTier is empty for the standard one. Another tier has rate limits of its own.
 	ServiceTier string
 	// Received starts the objective's clock. A job's clock starts with its race.
@@ -88,6 +90,10 @@ func (r Result) blamesTarget() bool { return r == Failed || r == TimedOut || r.d
 // Outcome describes the end of an attempt.
 type Outcome struct {
 	Result Result
+	// Cause names a failure in a word or two, such as "503". It holds no text from the target.
+	Cause string
+	// Refused says that nothing listened at the target's address.
+	Refused bool
 	// Unexplained marks a rejection in words that nobody knows.
 	Unexplained bool
 	// RetryAfter is the pause that the target asked for, or 0.

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
 )
 
 // Decision records one change of state.
@@ -50,7 +48,10 @@ type Router struct {
 	// routes has one route for each class, by pattern. wildcards lists those patterns, longest first.
 	routes    map[string][]*route
 	wildcards []string
-	holds     holds
+	// named holds, for each wildcard, the models that have routes of their own.
+	named  map[string]map[string]*namedModel
+	holds  holds
+	closed bool
 }
 
 // target is a Target with its state.
@@ -68,10 +69,11 @@ type target struct {
 
 // route is one class's way to the models that match one pattern.
 type route struct {
-	router  *Router
-	pattern string
-	class   *class
-	traffic *traffic
+	router *Router
+	// name is the pattern, or one model under it.
+	pattern, name string
+	class         *class
+	traffic       *traffic
 	// backends is ordered by placement: tier, then the local region.
 	backends []*backend
 }
@@ -79,10 +81,10 @@ type route struct {
 // backend is one target in one route: the unit that is admitted or excluded.
 type backend struct {
 	*health
+	*pool
 	route      *route
 	target     *target
 	model      *Model
-	slots      *limit.Slots // the model's own
 	deployment *deployment
 	// rank is equal for equally placed backends, and position is the index in the route.
 	rank, position int
@@ -98,7 +100,7 @@ func (l *Ledger) Bind(policy Policy, listener Listener) (*Router, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r := &Router{ledger: l, listener: listener, localRegion: policy.LocalRegion, routes: make(map[string][]*route)}
+	r := &Router{ledger: l, listener: listener, localRegion: policy.LocalRegion, routes: make(map[string][]*route), named: make(map[string]map[string]*namedModel)}
 	for i := range policy.Classes {
 		r.classes = append(r.classes, newClass(&policy.Classes[i]))
 	}
@@ -116,6 +118,7 @@ func (l *Ledger) Bind(policy Policy, listener Listener) (*Router, error) {
 		}
 	}
 	slices.SortStableFunc(r.wildcards, func(a, b string) int { return len(b) - len(a) })
+	r.inheritModels()
 	return r, nil
 }
 
@@ -124,11 +127,16 @@ func (r *Router) bindPattern(pattern string) {
 		return
 	}
 	if isWildcard(pattern) {
-		r.wildcards = append(r.wildcards, pattern)
+		r.wildcards, r.named[pattern] = append(r.wildcards, pattern), make(map[string]*namedModel)
 	}
+	r.routes[pattern] = r.bindRoutes(pattern, pattern, &r.holds)
+}
+
+// bindRoutes makes a route for each class. name is the pattern, or one model under it.
+func (r *Router) bindRoutes(pattern, name string, h *holds) (routes []*route) {
 	l := r.ledger
 	for _, c := range r.classes {
-		r.routes[pattern] = append(r.routes[pattern], &route{router: r, pattern: pattern, class: c, traffic: l.traffics.hold(&r.holds, key{pattern: pattern, class: c.Name})})
+		routes = append(routes, &route{router: r, pattern: pattern, name: name, class: c, traffic: l.traffics.hold(h, key{pattern: pattern, model: name, class: c.Name})})
 	}
 	serving := slices.DeleteFunc(slices.Clone(r.targets), func(t *target) bool { return bestMatch(t.Models, pattern) == nil })
 	slices.SortStableFunc(serving, comparePlacement)
@@ -138,15 +146,17 @@ func (r *Router) bindPattern(pattern string) {
 			rank++
 		}
 		model, siblings := bestMatch(t.Models, pattern), make([]*backend, len(r.classes))
-		for i, rt := range r.routes[pattern] {
-			k := key{target: t.Name, address: t.Address, pattern: model.Pattern, upstream: model.Upstream}
-			b := &backend{route: rt, target: t, model: model, slots: l.slots.hold(&r.holds, k), rank: rank, position: position, siblings: siblings}
-			b.deployment = l.deployments.hold(&r.holds, k)
+		for i, rt := range routes {
+			k := key{target: t.Name, address: t.Address, pattern: model.Pattern, model: model.Upstream}
+			b := &backend{route: rt, target: t, model: model, pool: l.pools.hold(h, k), rank: rank, position: position, siblings: siblings}
+			k.model = b.upstreamName(name)
+			b.deployment = l.deployments.hold(h, k)
 			k.class = rt.class.Name
-			b.health = l.healths.hold(&r.holds, k)
+			b.health = l.healths.hold(h, k)
 			siblings[i], rt.backends, t.backends = b, append(rt.backends, b), append(t.backends, b)
 		}
 	}
+	return routes
 }
 
 func comparePlacement(a, b *target) int {
@@ -195,7 +205,11 @@ func (r *Router) Pattern(model string) (pattern string, ok bool) {
 // route is nil for an unknown model or class.
 func (r *Router) route(request *Request) *route {
 	pattern, _ := r.Pattern(request.Model)
-	for _, rt := range r.routes[pattern] {
+	routes := r.routes[pattern]
+	if m := r.named[pattern][request.Model]; m != nil {
+		routes = m.routes
+	}
+	for _, rt := range routes {
 		if rt.class.Name == request.Class {
 			return rt
 		}
@@ -218,6 +232,12 @@ func (r *Router) Close() {
 	r.lock()
 	defer r.unlock()
 	r.holds.release()
+	for _, named := range r.named {
+		for _, m := range named {
+			m.holds.release()
+		}
+	}
+	r.closed = true
 }
 
 func (r *Router) lock() { r.ledger.mu.Lock() }
@@ -242,5 +262,8 @@ func (r *Router) decide(d Decision) { r.ledger.decisions = append(r.ledger.decis
 // decide records a decision about the backend's model, for all classes unless it names one.
 func (b *backend) decide(d Decision, now time.Time) {
 	d.At, d.Target, d.Model = now, b.target.Name, b.model.Pattern
+	if b.route.name != b.route.pattern && d.Class != "" {
+		d.Reason += " (for one model under the pattern)"
+	}
 	b.route.router.decide(d)
 }

@@ -1,7 +1,6 @@
 package admission_test
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -10,14 +9,12 @@ import (
 	. "github.com/caddyllmfailover/caddy-llm-failover/admission"
 )
 
-var aims = flag.Bool("aims", false, "fail where a kind of call misses its aim")
-
 // stallTimeout is how long the proxy waits in silence by default.
 const stallTimeout = 5 * time.Minute
 
 // noClass gives the class that applies when none is written.
 func noClass(st *stage) {
-	st.classes[0].Objectives = []Objective{{Metric: FirstToken, Percentile: 95, Limit: 10 * sec}}
+	st.classes[0].Objectives = []Objective{{Metric: FirstToken, Percentile: 95, Limit: 10 * sec, Auto: true}}
 }
 
 func totalObjective(st *stage) {
@@ -262,7 +259,7 @@ func TestEveryKindOfCall(t *testing.T) {
 					got := bound.of(h)
 					line, met = line+fmt.Sprintf(" %s %.2f (at most %g)", bound.name, got, bound.most), met && got <= bound.most
 				}
-				if !met && *aims {
+				if !met {
 					t.Error(line)
 				} else {
 					t.Log(i.name, rate, line)

@@ -200,7 +200,7 @@ func (w *world) poisson(rate float64, until time.Duration, do func()) {
 // chatClass has a p95 first-token objective, and hysteresis scaled to a short run.
 func chatClass(limit time.Duration) Class {
 	return Class{
-		Name: testClass, MaxAttempts: 3, Objectives: []Objective{{FirstToken, 95, limit}},
+		Name: testClass, MaxAttempts: 3, Objectives: []Objective{{Metric: FirstToken, Percentile: 95, Limit: limit}},
 		Hysteresis: Hysteresis{Enter: 3, Recover: 5, RecoverBelow: 0.8, Dwell: 3 * sec, Ramp: 3 * sec},
 	}
 }

@@ -116,8 +116,8 @@ func (c *candidate) place(q *query, home *backend) {
 func (c *candidate) readReadiness(q *query, now time.Time) {
 	c.dependency, c.credential = c.target.dependency, c.target.credential
 	c.dead = c.deployment.liveness.Dead()
-	c.cooldown = c.deployment.quotas.Cooldown(q.quotaKey(c.backend))
-	c.cooling, c.stalled, c.status = c.cooldown.Running(now), c.deployment.stalled() || c.dead, c.breakerStatus(now)
+	c.cooldown = c.quotas.Cooldown(q.quotaKey(c.backend))
+	c.cooling, c.stalled, c.status = c.cooldown.Running(now), c.deployment.stalled() || c.dead || c.drags(now), c.breakerStatus(now)
 	switch {
 	case c.status.Excluded:
 		c.trial = c.status.TrialDue && !q.Untimed && !c.probesTell(c.status.Since, now)
@@ -154,7 +154,7 @@ func (c *candidate) readTail(q *query, shiftedAt, now time.Time) {
 	if stats.Within(shiftedAt, now, q.class.Transition) {
 		leeway = q.class.TransitionFactor
 	}
-	c.fit = c.measureFit(q.class.objectives, leeway, false, now)
+	c.fit = c.measureFit(q.class.objectives, q.allowances(leeway), now)
 	c.moves = !c.home && q.objective != nil && !c.deployment.knows(q.Conversation)
 	if c.moves {
 		c.move, c.moveLimit = q.moveTo(c.backend, now), max(stats.Scale(q.limit, leeway), q.patience)
@@ -162,7 +162,7 @@ func (c *candidate) readTail(q *query, shiftedAt, now time.Time) {
 }
 
 func (c *candidate) readLooserTail(q *query, now time.Time) {
-	d, looser := c.deployment, c.measureFit(q.looser, 1, q.Reduced, now)
+	d, looser := c.deployment, c.measureFit(q.looser, allowances{leeway: 1, reduced: q.Reduced}, now)
 	// Attempts that never answer leave no samples.
 	silent := c.stalled && d.longestWait(now) > q.patience
 	// With too few samples for a tail, its latest answers must do: only traffic can bring more.
@@ -180,7 +180,7 @@ func (c *candidate) readCapacity(q *query, demand *projections, now time.Time) {
 		c.reservedAtTarget, c.reservedAtModel = demand.reserved(c.backend, q.Background, now)
 	}
 	c.queueing = t.gauge.Full(t.slots.InFlight(), now)
-	c.rateLimited = !d.quotas.Covers(q.quotaKey(c.backend), q.tokens(), q.Background, now)
+	c.rateLimited = !c.quotas.Covers(q.quotaKey(c.backend), q.tokens(), q.Background, now)
 	c.yielding = q.Background && (c.slots.Waiters() > 0 || t.Capacity > 0 && t.slots.Waiters() > 0 ||
 		c.usableSlots(now) == limit.Unlimited && t.jobs.Running() >= t.jobs.Limit())
 }

@@ -27,7 +27,7 @@ func TestStatusListsEveryPatternAndClass(t *testing.T) {
 }
 
 func TestDecisionsTellTheIncident(t *testing.T) {
-	for _, objective := range []Objective{{FirstToken, 95, 800 * ms}, {Total, 95, 2 * sec}} {
+	for _, objective := range []Objective{{Metric: FirstToken, Percentile: 95, Limit: 800 * ms}, {Metric: Total, Percentile: 95, Limit: 2 * sec}} {
 		local, near, _ := threeRegions()
 		class := chatClass(0)
 		class.Objectives, class.Hedge = []Objective{objective}, HedgeOff

@@ -111,9 +111,9 @@ func TestOtherMetrics(t *testing.T) {
 		fault     fault
 		stream    bool
 	}{
-		{Objective{Total, 95, 2 * sec}, fault{pause: 1500 * ms}, true},
-		{Objective{Total, 95, 2 * sec}, fault{delay: 1500 * ms}, false},
-		{Objective{TokenGap, 99, 300 * ms}, fault{pause: 500 * ms}, true},
+		{Objective{Metric: Total, Percentile: 95, Limit: 2 * sec}, fault{pause: 1500 * ms}, true},
+		{Objective{Metric: Total, Percentile: 95, Limit: 2 * sec}, fault{delay: 1500 * ms}, false},
+		{Objective{Metric: TokenGap, Percentile: 99, Limit: 300 * ms}, fault{pause: 500 * ms}, true},
 	} {
 		local, near, _ := threeRegions()
 		class := chatClass(800 * ms)
@@ -123,7 +123,7 @@ func TestOtherMetrics(t *testing.T) {
 		wantBetween(t, "the calm local share", w.next(15*sec, forever).share("local"), 0.99, 1)
 		local.failLive(c.fault)
 		w.runFor(5 * sec)
-		wantVerdict(t, w.assess("local"), GateTail, "late", "requests missed "+c.objective.String())
+		wantVerdict(t, w.assess("local"), GateTail, "late", "requests were too slow for "+c.objective.String())
 		wantBetween(t, "the fallback's share", w.next(5*sec, forever).share("near"), 1, 1)
 	}
 }
@@ -132,7 +132,7 @@ func TestLongAnswersAreNoIncident(t *testing.T) {
 	for _, stream := range []bool{true, false} {
 		local, near, _ := threeRegions()
 		class := chatClass(0)
-		class.Objectives = []Objective{{Total, 95, 10 * sec}}
+		class.Objectives = []Objective{{Metric: Total, Percentile: 95, Limit: 10 * sec}}
 		w := newWorld(1, []Class{class}, local, near)
 		w.load(10, forever, func(c *call) {
 			c.output = pick(w.arrivals, 20, 50, 100, 400)
@@ -195,7 +195,7 @@ func TestFailoverGate(t *testing.T) {
 		w := newWorld(1, []Class{chatClass(800 * ms)}, local, far)
 		w.load(20, forever, func(c *call) { c.PromptTokens = pick(w.arrivals, 100, 200, 300, 400, 500, 600, 9000) })
 		w.runFor(30 * sec)
-		wantVerdict(t, w.assess("far"), GateFailover, "", "is accepted")
+		wantVerdict(t, w.assess("far"), GateFailover, "", "fits")
 		wantVerdict(t, w.assess("far", func(c *call) { c.PromptTokens = 9000 }), GateFailover, "move_too_slow", "exceeds")
 	})
 	t.Run("cold model", func(t *testing.T) {

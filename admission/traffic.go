@@ -29,8 +29,20 @@ type traffic struct {
 	// duration is how long an answer holds its slot, and handling our own time before a first attempt.
 	duration, handling time.Duration
 	// cost is what the class takes beyond a probe, by metric.
-	cost                [len(metrics)]time.Duration
+	cost   [len(metrics)]time.Duration
+	costAt [len(metrics)]time.Time
+	// outputs is the usual number of events in an answer.
+	outputs             float64
 	firstUsedAt, usedAt time.Time
+	// streamedAt and plainAt are the last live requests that were streamed, and that were not.
+	streamedAt, plainAt time.Time
+	// kind is that of the last stream under an Auto objective, and autoLimit what it was allowed.
+	kind      kind
+	autoLimit time.Duration
+	// explorer is the last first attempt to get a backup while nothing was learned. vainRun counts the backups, up to vainAt, that did not help.
+	explorer *Attempt
+	vainRun  int
+	vainAt   time.Time
 	// overflowedAt is when a request last found every usable target busy.
 	overflowedAt time.Time
 	// loosest is the first-token limit to which a request was relaxed at relaxedAt.
@@ -43,6 +55,20 @@ type traffic struct {
 	leaderRank int
 	// shiftedAt is when traffic left home, and awayAt when it was last away.
 	shiftedAt, awayAt time.Time
+}
+
+func (t *traffic) noteUse(q *query, now time.Time) {
+	t.firstUsedAt, t.usedAt = stats.Earliest(t.firstUsedAt, now), now
+	if q.Stream {
+		t.streamedAt = now
+	} else if !q.Untimed && !q.Background {
+		t.plainAt = now
+	}
+}
+
+// onlyPlain reports a route whose calls, such as embeddings, are not streamed.
+func (t *traffic) onlyPlain(now time.Time) bool {
+	return t.plainAt.After(t.streamedAt) && !stats.Within(t.streamedAt, now, recentUse)
 }
 
 // demand is the number of slots that the traffic occupies on average.
@@ -85,7 +111,7 @@ func (p *projections) reserved(b *backend, job bool, now time.Time) (atTarget, a
 		}
 		needed := max(0, (*p)[rival.route][rival.position]-rival.inFlight)
 		atTarget += needed
-		if rival.slots == b.slots {
+		if rival.pool == b.pool {
 			atModel += needed
 		}
 	}
@@ -119,8 +145,8 @@ func (rt *route) project(now time.Time) []int {
 func (b *backend) room(now time.Time) int {
 	d := b.deployment
 	if b.breaker.Excluded() || b.target.dependency != "" || b.target.credential != "" || *b.target.drained || d.stalled() ||
-		d.quotas.Cooldown(limit.Key{Model: b.upstreamName(b.route.traffic.model)}).Running(now) ||
-		b.rank > 0 && !b.carries(now) && b.measureFit(b.route.class.objectives, 1, false, now).slack < 0 {
+		b.quotas.Cooldown(limit.Key{Model: b.upstreamName(b.route.traffic.model)}).Running(now) ||
+		b.rank > 0 && !b.carries(now) && b.measureFit(b.route.class.objectives, allowances{leeway: 1, auto: b.route.traffic.autoLimit}, now).slack < 0 {
 		return 0
 	}
 	if learned := d.learned.Limit(now); learned > 0 {

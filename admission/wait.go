@@ -20,7 +20,7 @@ const (
 
 // lastStart is the latest time at which an attempt here could normally meet the objective.
 func (q *query) lastStart(b *backend) time.Time {
-	if q.objective == nil {
+	if q.objective == nil || q.auto() && !q.Stream {
 		return q.Received.Add(q.patience)
 	}
 	metric := q.objective.Metric.index()

@@ -19,10 +19,12 @@ const (
 	defaultHoldLimit = 8 << 20
 
 	maxTransitionFactor = 100
+	// autoLimit is the least that a fallback is allowed under an auto objective: a slow answer beats none.
+	autoLimit = 10 * time.Second
 )
 
 var (
-	defaultObjective  = admission.Objective{Metric: admission.FirstToken, Percentile: 95, Limit: 10 * time.Second}
+	defaultObjective  = admission.Objective{Metric: admission.FirstToken, Percentile: 95, Limit: autoLimit, Auto: true}
 	defaultHysteresis = admission.Hysteresis{Enter: 3, Recover: 5, RecoverBelow: 0.8, Dwell: 30 * time.Second, Ramp: time.Minute}
 )
 
@@ -114,6 +116,15 @@ func (o Objectives) resolve(c checker, metric admission.Metric) []admission.Obje
 		percentile := at.percentile(key)
 		if slices.ContainsFunc(objectives, func(earlier admission.Objective) bool { return earlier.Percentile == percentile }) {
 			at.failf("%s p%g is set twice; remove one", metric, percentile)
+		}
+		if strings.EqualFold(string(o[key]), "auto") {
+			if metric != admission.FirstToken {
+				at.failf("%s %s is auto, which only ttft can be; write a duration, or use ttft %[2]s auto, which also covers calls that are not streamed", metric, key)
+			} else if len(o) > 1 {
+				at.failf("ttft %s is auto beside another ttft objective; remove one, or write a duration", key)
+			}
+			objectives = append(objectives, admission.Objective{Metric: metric, Percentile: percentile, Limit: autoLimit, Auto: true})
+			continue
 		}
 		limit := at.called(string(metric)+" "+key).positiveDuration(o[key], 0)
 		objectives = append(objectives, admission.Objective{Metric: metric, Percentile: percentile, Limit: limit})

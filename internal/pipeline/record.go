@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
@@ -31,7 +32,7 @@ func complete(r *telemetry.Request, c *contest) {
 	}
 	r.Outcome = cmp.Or(c.reply.outcome, c.outcome())
 	if r.Class != "" && !r.Job && !c.terms.Untimed && r.Outcome != telemetry.Refused {
-		judge(r, c.terms.rules, longestGap)
+		judge(r, c.terms.rules, c.objectivesFor(r), longestGap)
 	}
 }
 
@@ -88,10 +89,32 @@ func (c *contest) hungUp() bool {
 	return c.original.Context().Err() != nil
 }
 
+// objectivesFor puts what has been learned in the place of an auto objective. Until then, no first token is late.
+// A call that is not streamed always has a total objective, if only one without a limit, so that its failure is a miss.
+func (c *contest) objectivesFor(r *telemetry.Request) []admission.Objective {
+	class := c.terms.rules.Admission
+	auto := slices.IndexFunc(class.Objectives, func(o admission.Objective) bool { return o.Auto })
+	bounded := slices.ContainsFunc(class.Objectives, func(o admission.Objective) bool { return o.Metric == admission.Total })
+	if len(class.Objectives) == 0 || r.Stream && auto < 0 || !r.Stream && bounded {
+		return class.Objectives
+	}
+	var limit time.Duration
+	if auto >= 0 {
+		limit = c.Router.Learned(c.terms.Request, time.Now())
+	}
+	if !r.Stream {
+		return []admission.Objective{{Metric: admission.Total, Percentile: class.Objectives[0].Percentile, Limit: limit, Auto: auto >= 0}}
+	}
+	objectives := slices.Clone(class.Objectives)
+	waited := (r.FirstToken.Duration() + class.ClientNetwork + time.Second).Truncate(time.Second)
+	objectives[auto].Limit = cmp.Or(limit, max(objectives[auto].Limit, waited))
+	return objectives
+}
+
 // judge holds the request against its class's real objectives, and a degraded one against the looser ones too.
-func judge(r *telemetry.Request, rules config.ClassRules, longestGap time.Duration) {
+func judge(r *telemetry.Request, rules config.ClassRules, objectives []admission.Objective, longestGap time.Duration) {
 	network := telemetry.InMillis(rules.Admission.ClientNetwork)
-	for _, objective := range rules.Admission.Objectives {
+	for _, objective := range objectives {
 		judgeAgainst(r, objective, false, network, longestGap)
 		if len(r.Degraded) > 0 {
 			judgeAgainst(r, loosened(objective, rules.Ladder), true, network, longestGap)
@@ -109,15 +132,16 @@ func judgeAgainst(r *telemetry.Request, objective admission.Objective, degraded 
 	case objective.Metric == admission.TokenGap:
 		took = telemetry.InMillis(longestGap)
 	case objective.Metric == admission.FirstToken && r.FirstToken > 0:
-		took, served = r.FirstToken+network, true
+		took, served = r.FirstToken+network, r.Outcome != telemetry.Cut && r.Outcome != telemetry.Failed
 	}
 	limit := telemetry.InMillis(objective.Limit)
-	if !served && r.Outcome == telemetry.ClientLeft && took <= limit {
+	inTime := limit == 0 || took <= limit
+	if !served && r.Outcome == telemetry.ClientLeft && inTime {
 		return // it left before anything could be told
 	}
 	r.Objectives = append(r.Objectives, telemetry.Attainment{
 		Metric: objective.Metric, Percentile: telemetry.PercentileOf(objective),
-		Limit: limit, Degraded: degraded, Met: served && took <= limit,
+		Limit: limit, Auto: objective.Auto, Degraded: degraded, Met: served && inTime,
 	})
 }
 

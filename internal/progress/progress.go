@@ -12,7 +12,7 @@ type Meter struct {
 	origin time.Time
 	// These count from origin. silentSince is notAwaited while the relay is busy with its caller, and advancedAt 0 before any progress.
 	silentSince, advancedAt atomic.Int64
-	outputs                 atomic.Int64
+	outputs, thoughtAt      atomic.Int64
 	thinking, rescuable     atomic.Bool
 }
 
@@ -36,6 +36,9 @@ func (m *Meter) Advance(outputs int, thinking bool, now time.Time) {
 		m.advancedAt.Store(int64(max(1, now.Sub(m.origin))))
 		m.outputs.Add(int64(outputs))
 		m.thinking.Store(thinking)
+		if thinking {
+			m.thoughtAt.CompareAndSwap(0, m.advancedAt.Load())
+		}
 	}
 }
 
@@ -50,8 +53,10 @@ func (m *Meter) SetRescuable(rescuable bool) {
 type Reading struct {
 	// SilentSince is zero unless the relay is waiting for the target. AdvancedAt is zero before any progress.
 	SilentSince, AdvancedAt time.Time
-	Outputs                 int
-	Thinking, Rescuable     bool
+	// ThoughtAt is when a block of reasoning was first open, or zero.
+	ThoughtAt           time.Time
+	Outputs             int
+	Thinking, Rescuable bool
 }
 
 // Read changes nothing.
@@ -62,6 +67,9 @@ func (m *Meter) Read() Reading {
 	}
 	if at := m.advancedAt.Load(); at != 0 {
 		r.AdvancedAt = m.origin.Add(time.Duration(at))
+	}
+	if at := m.thoughtAt.Load(); at != 0 {
+		r.ThoughtAt = m.origin.Add(time.Duration(at))
 	}
 	return r
 }

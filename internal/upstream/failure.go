@@ -6,6 +6,9 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"strconv"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
@@ -37,6 +40,8 @@ type Failure struct {
 
 	// declined says that the target would not take this call, which is nothing against it and starts no cooldown.
 	declined bool
+	// refused says that nothing listened at the address.
+	refused bool
 }
 
 // Error describes the failure without the provider's text.
@@ -74,7 +79,22 @@ func (f *Failure) Outcome() admission.Outcome {
 	if f.Cancelled {
 		result = admission.Cancelled
 	}
-	return admission.Outcome{Result: result, Unexplained: f.Unexplained, RetryAfter: f.RetryAfter}
+	return admission.Outcome{Result: result, Unexplained: f.Unexplained, RetryAfter: f.RetryAfter, Cause: f.brief(), Refused: f.refused}
+}
+
+// brief names the failure for an operator, without the provider's text.
+func (f *Failure) brief() string {
+	switch {
+	case f.refused:
+		return "connection refused"
+	case f.Cause == wire.TimedOut:
+		return "stalled"
+	case f.InStream:
+		return "error in a 200"
+	case f.Status != 0:
+		return strconv.Itoa(f.Status)
+	}
+	return strings.ReplaceAll(string(f.Cause), "_", " ")
 }
 
 func observed(cause wire.Cause, err error) *Failure {
@@ -104,7 +124,9 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 	case netErr != nil && netErr.Timeout():
 		cause = wire.TimedOut
 	}
-	return observed(cause, errors.New(string(x.secrets.scrub([]byte(err.Error())))))
+	failure := observed(cause, errors.New(string(x.secrets.scrub([]byte(err.Error())))))
+	failure.refused = cause == wire.Unreachable && errors.Is(err, syscall.ECONNREFUSED)
+	return failure
 }
 
 // reported takes an error that the target sent, with its status or inside a 200.

@@ -128,7 +128,7 @@ func (b *Breaker) Observe(check Check, bad bool, c Config, now time.Time) (why s
 		return ""
 	case bad && check.Fault == Miss && !check.Probe && check.Allowed <= rareShare && b.recovering && !b.confirmed:
 		// Probes may pass while real traffic suffers.
-		why = "the first of its returning " + check.What
+		why = "just after its return, its " + check.What
 	default:
 		why = b.tally(check, now).observe(check, bad, c.Enter, b.rampShare(c, now) < 1, now)
 	}
@@ -137,6 +137,12 @@ func (b *Breaker) Observe(check Check, bad bool, c Config, now time.Time) (why s
 	}
 	return why
 }
+
+// Acquit forgets what has been counted for a check.
+func (b *Breaker) Acquit(check Check) { delete(b.tallies, check) }
+
+// Reword replaces the reason for an exclusion with a fuller one.
+func (b *Breaker) Reword(why string) { b.why = why }
 
 func (b *Breaker) tally(check Check, now time.Time) *tally {
 	if t := b.tallies[check]; t != nil && stats.Within(t.newestAt, now, tallyMemory) {
@@ -156,10 +162,19 @@ func (b *Breaker) Trip(why string, c Config, now time.Time) bool {
 	case !b.excluded:
 		b.exclude(false, why, c, now)
 	case b.slow:
-		b.slow, b.why, b.evidence = false, why, evidence{}
+		b.slow, b.why, b.since, b.evidence = false, why, now, evidence{}
 	default:
 		return false
 	}
+	return true
+}
+
+// TripSlow excludes the target as late, on evidence from elsewhere. It reports whether that is news.
+func (b *Breaker) TripSlow(why string, c Config, now time.Time) bool {
+	if b.excluded {
+		return false
+	}
+	b.exclude(true, why, c, now)
 	return true
 }
 

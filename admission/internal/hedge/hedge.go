@@ -14,6 +14,8 @@ const (
 	quietShare = 1.0 / 32
 	// troubleMargin multiplies the time allowed to a backup that is likely to be the answer, whose tail must not be cut fine.
 	troubleMargin = 1.5
+	// A backup stays likely to be the answer for beatenMemory objectives after one was.
+	beatenMemory = 10
 	// backoffShare of an attempt's wait passes between looks, so that a long wait costs few.
 	backoffShare = 1.0 / 16
 	// shortestHalving is the share of the objective below which the wait for a backup's time is no longer halved.
@@ -30,6 +32,8 @@ type Timing struct {
 	P95, P99 time.Duration
 	// First marks the request's first attempt. Troubled says that its target shows signs of trouble.
 	First, Troubled bool
+	// BeatenAt is when a backup last answered before this target.
+	BeatenAt time.Time
 }
 
 // Earliest is the time before which no backup is worth looking for.
@@ -51,10 +55,13 @@ func (t Timing) Due(needed time.Duration) time.Time {
 }
 
 func (t Timing) lastMoment(needed time.Duration) time.Time {
-	if t.Troubled {
-		needed = stats.Scale(needed, troubleMargin)
-	}
 	lead := t.Objective - needed - TimerSlack
+	if t.Troubled || lead > 0 && stats.Within(t.BeatenAt, t.Started, beatenMemory*t.Objective) {
+		lead = t.Objective - stats.Scale(needed, troubleMargin) - TimerSlack
+		if !t.Troubled {
+			lead = max(0, lead)
+		}
+	}
 	switch {
 	case lead < 0 && !t.Troubled:
 		// The backup is too slow to save the objective, so it waits until that is lost.

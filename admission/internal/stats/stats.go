@@ -53,11 +53,11 @@ func (m *Meter) Active(now time.Time) bool { return Within(m.at, now, meterMemor
 func Scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }
 
 // Smooth moves an average towards a sample. The first sample sets it.
-func Smooth(average, sample time.Duration, weight float64) time.Duration {
+func Smooth[T time.Duration | float64](average, sample T, weight float64) T {
 	if average == 0 {
 		return sample
 	}
-	return average + Scale(sample-average, weight)
+	return average + T(float64(sample-average)*weight)
 }
 
 // Round shortens a duration for a sentence.

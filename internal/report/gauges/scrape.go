@@ -18,7 +18,10 @@ func (s scrape) reading(r Reading) {
 	objectives, slots := map[string][]status.Objective{}, map[[2]string]int{}
 	for _, lineup := range r.Lineups {
 		s.lineup(lineup)
-		objectives[lineup.Class] = lineup.Objectives
+		// A learned limit differs between models, so one in use speaks for the class.
+		if objectives[lineup.Class] == nil || lineup.InUse {
+			objectives[lineup.Class] = lineup.Objectives
+		}
 		for _, seat := range lineup.Targets {
 			slots[[2]string{seat.Target, lineup.Model}] = seat.Slots
 		}

@@ -28,7 +28,7 @@ type histogram struct {
 }
 
 func (h *histogram) add(taken telemetry.Millis, objective *telemetry.Attainment) {
-	if h.limit != objective.Limit || h.percentile != objective.Percentile {
+	if h.limit != objective.Limit && !objective.Auto || h.percentile != objective.Percentile {
 		// Either the step is new, or a reload has changed the objective.
 		*h = histogram{percentile: objective.Percentile, limit: objective.Limit}
 	}

@@ -108,7 +108,7 @@ func (s *step) add(r *telemetry.Request) {
 	if hasFailed(r) {
 		counts.Failed++
 	}
-	if hasMissed(r) {
+	if hasFailed(r) || hasMissed(r) {
 		counts.Missed++
 	}
 	for i, metric := range timedMetrics {

@@ -10,9 +10,13 @@ import (
 // Explain describes what the router said of a request. The tenant may be empty.
 func Explain(class, tenant string, e admission.Explanation, request admission.Request, resolved *config.Resolved) Explanation {
 	rules := resolved.Classes[class]
+	objectives := e.Objectives
+	if objectives == nil {
+		objectives = rules.Admission.Objectives
+	}
 	return Explanation{
 		Class: class, Tenant: tenant, Model: request.Model, API: request.API, Stream: request.Stream, PromptTokens: request.PromptTokens,
-		Objectives: convert(rules.Admission.Objectives, describeObjective),
+		Objectives: convert(objectives, describeObjective),
 		Requirements: convert(request.Requirements, func(r admission.Requirement) Requirement {
 			return Requirement{Key: r.Key, Values: append([]string{}, r.Values...)}
 		}),
@@ -42,7 +46,7 @@ func describePlan(e admission.Explanation) Plan {
 }
 
 func describeObjective(o admission.Objective) Objective {
-	return Objective{Metric: o.Metric, Percentile: telemetry.PercentileOf(o), Limit: telemetry.InMillis(o.Limit)}
+	return Objective{Metric: o.Metric, Percentile: telemetry.PercentileOf(o), Limit: telemetry.InMillis(o.Limit), Auto: o.Auto, Learning: o.Learning}
 }
 
 func describeAssessment(a admission.Assessment, class admission.Class) Assessment {

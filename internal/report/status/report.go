@@ -79,6 +79,9 @@ type Objective struct {
 	// Percentile is written as in "p95".
 	Percentile string           `json:"percentile"`
 	Limit      telemetry.Millis `json:"limit_ms"`
+	// Auto says that Limit is learned, and Learning that it is only a stand-in so far.
+	Auto     bool `json:"auto,omitempty"`
+	Learning bool `json:"learning,omitempty"`
 }
 
 // Seat is one target in a lineup.

@@ -4,6 +4,12 @@ import "fmt"
 
 // String gives the objective as it is configured, such as "ttft p95 800ms".
 func (o Objective) String() string {
+	if o.Learning {
+		return fmt.Sprintf("%s %s auto (still learning)", o.Metric, o.Percentile)
+	}
+	if o.Auto {
+		return fmt.Sprintf("%s %s auto (%s)", o.Metric, o.Percentile, o.Limit.Duration())
+	}
 	return fmt.Sprintf("%s %s %s", o.Metric, o.Percentile, o.Limit.Duration())
 }
 

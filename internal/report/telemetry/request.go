@@ -71,6 +71,8 @@ type Attainment struct {
 	// Percentile is written as in "p95".
 	Percentile string `json:"percentile"`
 	Limit      Millis `json:"limit_ms"`
+	// Auto says that the limit was learned, and so differs between requests.
+	Auto bool `json:"auto,omitempty"`
 	// Degraded marks the looser objective of a degraded request, which is counted against the normal one too.
 	Degraded bool `json:"degraded,omitempty"`
 	Met      bool `json:"met"`

@@ -45,7 +45,7 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
-const describeObjective = (o) => `${o.metric} ${o.percentile} ${duration(o.limit_ms)}`;
+const describeObjective = (o) => `${o.metric} ${o.percentile} ${o.auto ? `auto (${o.learning ? "still learning" : duration(o.limit_ms)})` : duration(o.limit_ms)}`;
 
 function describeTraffic(counts) {
   const total = (field) => sum(counts.map((c) => c[field]));
