@@ -169,7 +169,7 @@ func startTranslatingProxy(t *testing.T, targets, midstream string) string {
 
 func TestLlamaCppGivesTheSameThroughEachAPI(t *testing.T) {
 	url := findLlamaCpp(t).start(t).url
-	proxy := startTranslatingProxy(t, translatingTarget("native", url, "llamacpp", "chat messages responses")+
+	proxy := startTranslatingProxy(t, "target native "+url+" {\nprovider llamacpp\nmodel native\n}\n"+
 		translatingTarget("chat", url, "llamacpp", "chat")+translatingTarget("messages", url, "llamacpp", "messages"), "error")
 	for _, way := range [][2]string{{"chat", "messages"}, {"messages", "chat"}, {"responses", "chat"}, {"responses", "messages"}} {
 		for _, stream := range []bool{false, true} {

@@ -18,7 +18,7 @@ var (
 	errUnreadable   = errors.New("the answer is not in the API's shape")
 	errUnknownPart  = errors.New("the answer holds a kind of content that cannot be translated")
 	errUnknownEnd   = errors.New("the answer ends for a reason that cannot be translated")
-	errBadArguments = errors.New("the answer holds a tool call whose arguments are not a JSON object")
+	errBadArguments = errors.New("the answer holds a tool call whose arguments are malformed")
 	errNameless     = errors.New("the answer holds a tool call without a name")
 	errTooLong      = errors.New("the answer is larger than 32 MiB")
 )

@@ -184,14 +184,14 @@ func gatherResponses(events []gjson.Result) (string, error) {
 		}
 		switch {
 		case kind == "output_item.added":
-			open, said, inPart = event.Get("item.id").Str, `{"text":""}`, event.Get("item.type").Str == "function_call"
+			open, said, inPart = event.Get("item.id").Str, `{"text":""}`, event.Get("item.call_id").Exists()
 		case strings.HasSuffix(kind, "_part.added"):
 			inPart = true
 		case strings.HasSuffix(kind, ".delta"):
 			ok, said = ok && inPart, extendAt(said, "text", event.Get("delta"))
 		case kind == "output_item.done":
 			item := event.Get("item")
-			whole := item.Get("content.0.text").Str + item.Get("content.0.refusal").Str + item.Get("summary.0.text").Str + item.Get("arguments").Str
+			whole := item.Get("content.0.text").Str + item.Get("content.0.refusal").Str + item.Get("summary.0.text").Str + item.Get("arguments").Str + item.Get("input").Str
 			ok, items, open = ok && whole == gjson.Get(said, "text").Str, setRaw(items, "-1", item.Raw), ""
 		}
 		if !ok {

@@ -206,6 +206,16 @@ func (v value) peek(key string) value {
 	return value{}
 }
 
+// peekOmitted finds a member that counts as not sent.
+func (v value) peekOmitted(key string) value {
+	for at, end := v.at+1, v.node().next; at < end; at = v.doc.nodes[at].next {
+		if member := (value{v.doc, at}); member.node().marks&omitted != 0 && string(member.key()) == key {
+			return member
+		}
+	}
+	return value{}
+}
+
 // take reads a member if it has the right type. One of another type stays unread.
 func (v value) take(key string, hasType func(value) bool) value {
 	member := v.peek(key)

@@ -27,6 +27,7 @@ func fuzzDirection(f *testing.F, d direction) {
 	f.Add(agentTurn(f, d.from), strings.Join(events, "\n"))
 	f.Add(d.nextTurn(d.stream(f, events[1:]...), `"stop":["a"],`), "{}")
 	f.Add(`{"model":"m","messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,QQ"}}]}],"response_format":{"type":"json_schema","json_schema":{"schema":{}}}}`, "[]")
+	f.Add(`{"model":"m","tools":[{"type":"custom","name":"f"},`+searchToolDefinition+`],"input":[`+searchTurn+`,{"type":"custom_tool_call","call_id":"a","name":"f","input":"\"\n"},{"role":"user","content":"a"}]}`, "")
 	f.Fuzz(func(t *testing.T, request, answer string) {
 		if _, problem := wire.ReadRequest(d.from, []byte(request)); problem == nil {
 			for _, server := range []Server{OpenServer, OpenAIServer, GoogleServer} {
@@ -45,8 +46,14 @@ func fuzzDirection(f *testing.F, d direction) {
 				t.Fatalf("%s became %s", line, out)
 			}
 		}
-		if out, err := play(d.newAnswer(d.streamRequest()), events...); err == nil {
-			hearStream(t, d.from, out)
+		streamed := []string{d.streamRequest()}
+		if d.from == wire.Responses {
+			streamed = append(streamed, d.hello(`"stream":true,"tools":[{"type":"custom","name":"f"},`+searchToolDefinition+`]`))
+		}
+		for _, request := range streamed {
+			if out, err := play(d.newAnswer(request), events...); err == nil {
+				hearStream(t, d.from, out)
+			}
 		}
 	})
 }

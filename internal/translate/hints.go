@@ -29,7 +29,7 @@ var hints = map[*wire.API]map[string][]string{
 		"service_tier": nil, "speed": nil, "diagnostics": nil, "thinking.block_binding": nil,
 		"context_management.edits.keep": nil, "tools.eager_input_streaming": nil,
 
-		"tools.defer_loading": {"false"}, "tools.allowed_callers": {`["direct"]`},
+		"tools.allowed_callers":   {`["direct"]`},
 		"messages.content.caller": {`{"type":"direct"}`}, "messages.content.citations": {"[]", `{"enabled":false}`},
 	},
 	wire.Responses: {
@@ -41,6 +41,7 @@ var hints = map[*wire.API]map[string][]string{
 		"store": {"false"}, "background": {"false"}, "top_logprobs": {"0"}, "include": {"[]", `["reasoning.encrypted_content"]`},
 		"tools.defer_loading": {"false"}, "tools.tools.defer_loading": {"false"},
 
+		"input.tools.defer_loading": nil, "input.tools.tools.defer_loading": nil,
 		"input.id": nil, "input.status": nil, "input.phase": nil, "input.parsed_arguments": nil,
 		"input.internal_chat_message_metadata_passthrough": nil,
 		"input.content.annotations":                        nil, "input.content.logprobs": nil, "input.content.parsed": nil,

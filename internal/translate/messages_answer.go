@@ -181,11 +181,7 @@ func (messagesRenderer) block(a *Answer, b *block) {
 		o.text("id", b.id)
 		o.text("name", b.name)
 		o.key("input")
-		if input := content.appendDecoded(nil); isObject(input) {
-			o.write(input)
-		} else {
-			o.literal("{}")
-		}
+		o.object(content)
 	default:
 		o.literal(`{"type":"text"`)
 		o.text("text", content)

@@ -28,9 +28,11 @@ func readMessages(r *request, root value) {
 		r.tools = append(r.tools, tool{
 			name: r.need(definition, "name"), description: definition.string("description").text(),
 			schema: definition.whole("input_schema"), strict: definition.boolean("strict"), cache: definition.whole("cache_control"),
+			deferred: definition.boolean("defer_loading").isTrue(),
 		})
 	}
 	r.readMessagesToolChoice(root.object("tool_choice"))
+	r.hideUnloadedTools()
 	if at := cmp.Or(config.object("format"), root.object("output_format")); at.present() {
 		r.format = format{at: at, schema: at.whole("schema"), strict: true}
 		if !at.string("type").is("json_schema") || !r.format.schema.present() {
@@ -91,6 +93,13 @@ func readMessagesPart(r *request, block value, p *part) bool {
 	case "text":
 		p.text = r.need(block, "text")
 		return true
+	case "tool_reference":
+		p.text = r.setLoaded(r.need(block, "tool_name"), true)
+		return true
+	case "tool_addition", "tool_removal":
+		changed := block.object("tool")
+		p.text = r.setLoaded(changed.string("name").text(), block.peek("type").is("tool_addition"))
+		return changed.string("type").is("tool_reference")
 	case "image":
 		p.kind = imagePart
 	case "document":

@@ -269,11 +269,13 @@ func TestPitfall09JSONSchema(t *testing.T) {
 func TestPitfall10SpecialTools(t *testing.T) {
 	for _, d := range []direction{responsesToChat, responsesToMessages} {
 		d.wantRefused(t, d.hello(`"tools":[{"type":"web_search"}]`), "tools.web_search")
-		d.wantRefused(t, d.hello(`"tools":[{"type":"custom","name":"apply_patch"}]`), "tools.custom")
-		d.wantRefused(t, `{"model":"m","input":[{"type":"custom_tool_call","call_id":"a","name":"apply_patch","input":""}]}`, "input.custom_tool_call")
+		d.wantRefused(t, d.hello(`"tools":[`+patchTool+`]`), "tools.format")
+		d.wantRefused(t, d.hello(`"tools":[{"type":"tool_search"}]`), "tools.tool_search")
+		d.wantRefused(t, d.hello(`"tools":[{"type":"function","name":"f","defer_loading":true}]`), "tools.defer_loading")
+		d.wantRefused(t, `{"model":"m","input":[{"type":"web_search_call","action":{}}]}`, "input.web_search_call")
 	}
 	messagesToChat.wantRefused(t, messagesToChat.hello(`"tools":[{"type":"web_search_20250305","name":"web_search"}]`), "tools.web_search_20250305")
-	messagesToChat.wantRefused(t, messagesToChat.hello(`"tools":[{"name":"f","defer_loading":true}]`), "tools.defer_loading")
+	messagesToChat.wantRefused(t, messagesToChat.hello(`"tools":[{"type":"tool_search_tool_bm25_20251119","name":"s"}]`), "tools.tool_search_tool_bm25_20251119")
 	chatToMessages.wantRefused(t, chatToMessages.hello(`"tools":[{"type":"custom","custom":{"name":"f"}}]`), "tools.custom")
 	chatToMessages.wantRefused(t, chatToMessages.hello(`"web_search_options":{}`), "web_search_options")
 }

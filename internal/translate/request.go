@@ -25,6 +25,8 @@ type request struct {
 
 	tools      []tool
 	toolChoice toolChoice
+	// loaded has the tools that the conversation has loaded or, if false, removed.
+	loaded map[string]bool
 	// parallel is whether several tools may be called at once.
 	parallel tristate
 	format   format
@@ -85,7 +87,9 @@ type part struct {
 
 type tool struct {
 	name, description text
-	// group and member are the caller's names for a tool in a namespace.
+	kind              toolKind
+	deferred          bool
+	// group and member are a Responses caller's namespace and name for it.
 	group, member         text
 	schema, strict, cache value
 }

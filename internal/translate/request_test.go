@@ -14,7 +14,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// agentTurn is written after the fields that an agent's documentation, source and bug reports show it to send.
+// agentTurn has the fields that an agent sends, or that its documentation and source show it to, with short texts of our own.
 func agentTurn(t testing.TB, api *wire.API) string {
 	t.Helper()
 	name := map[*wire.API]string{wire.Chat: "opencode", wire.Messages: "claude-code", wire.Responses: "codex"}[api]

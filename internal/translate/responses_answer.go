@@ -1,7 +1,7 @@
 package translate
 
 import (
-	"bytes"
+	"cmp"
 	"slices"
 	"strconv"
 )
@@ -10,8 +10,8 @@ import (
 type responsesRenderer struct {
 	// settings are the members in which a response repeats its request.
 	settings []byte
-	// grouped has the caller's names for the tools of its namespaces.
-	grouped  map[string]tool
+	// tools has, by the target's name, those that are more than a plain function to the caller.
+	tools    map[string]tool
 	sequence int
 }
 
@@ -32,19 +32,15 @@ func newResponsesRenderer(r *request) renderer {
 			settings.literal(setting[1])
 		}
 	}
-	// An event's data is one line, and JSON has line ends only between its tokens.
-	for _, lineEnd := range []string{"\n", "\r"} {
-		if bytes.Contains(settings.bytes, []byte(lineEnd)) {
-			settings.bytes = bytes.ReplaceAll(settings.bytes, []byte(lineEnd), nil)
-		}
-	}
-	grouped := map[string]tool{}
+	// An event's data is one line.
+	settings.bytes = slices.DeleteFunc(settings.bytes, isLineEnd)
+	tools := map[string]tool{}
 	for _, t := range r.tools {
-		if len(t.group) > 0 {
-			grouped[string(t.name)] = tool{group: slices.Clone(t.group), member: slices.Clone(t.member)}
+		if len(t.group) > 0 || t.kind != functionTool {
+			tools[string(t.name)] = tool{kind: t.kind, group: slices.Clone(t.group), member: slices.Clone(t.member)}
 		}
 	}
-	return &responsesRenderer{settings: settings.bytes, grouped: grouped}
+	return &responsesRenderer{settings: settings.bytes, tools: tools}
 }
 
 func (r *responsesRenderer) event(a *Answer, name string) *output {
@@ -104,11 +100,20 @@ func (*responsesRenderer) status(a *Answer) string {
 	return "completed"
 }
 
-var itemPrefixes = [...]string{textBlock: "msg_", refusalBlock: "msg_", reasoningBlock: "rs_", callBlock: "fc_"}
+var itemPrefixes = [...]string{textBlock: "msg_", refusalBlock: "msg_", reasoningBlock: "rs_", callBlock: ""}
 
-func (*responsesRenderer) itemID(a *Answer, key string, b *block) {
+// callShapes has what differs between the items of each kind of tool. OpenAI checks the prefix of an id that comes back.
+var callShapes = [...]struct{ itemType, prefix string }{
+	functionTool: {"function_call", "fc_"}, customTool: {"custom_tool_call", "ctc_"}, searchTool: {"tool_search_call", "tsc_"},
+}
+
+// toolKind is functionTool for a block that is no call.
+func (r *responsesRenderer) toolKind(b *block) toolKind { return r.tools[string(b.name)].kind }
+
+func (r *responsesRenderer) itemID(a *Answer, key string, b *block) {
 	var digits [20]byte
-	a.out.text(key, text(itemPrefixes[b.kind]), text(a.id), strconv.AppendInt(digits[:0], int64(b.index), 10))
+	prefix := cmp.Or(itemPrefixes[b.kind], callShapes[r.toolKind(b)].prefix)
+	a.out.text(key, text(prefix), text(a.id), strconv.AppendInt(digits[:0], int64(b.index), 10))
 }
 
 func (r *responsesRenderer) item(a *Answer, b *block, done bool) {
@@ -122,15 +127,8 @@ func (r *responsesRenderer) item(a *Answer, b *block, done bool) {
 	r.itemID(a, "id", b)
 	switch b.kind {
 	case callBlock:
-		o.word("type", "function_call")
 		o.word("status", status)
-		o.text("call_id", b.id)
-		r.name(o, b)
-		if done {
-			o.text("arguments", b.text)
-		} else {
-			o.text("arguments")
-		}
+		r.call(a, b, done)
 	case reasoningBlock:
 		o.next(`"type":"reasoning","summary":[`)
 		if done && len(b.text) > 0 {
@@ -151,8 +149,43 @@ func (r *responsesRenderer) item(a *Answer, b *block, done bool) {
 	o.literal("}")
 }
 
+func (r *responsesRenderer) call(a *Answer, b *block, done bool) {
+	o, kind := &a.out, r.toolKind(b)
+	o.word("type", callShapes[kind].itemType)
+	o.text("call_id", b.id)
+	var arguments text
+	if done {
+		arguments = b.text
+	}
+	switch kind {
+	case functionTool:
+		r.name(o, b)
+		o.text("arguments", arguments)
+	case customTool:
+		r.name(o, b)
+		input, _ := customInput(arguments)
+		o.text("input", input)
+	case searchTool:
+		o.word("execution", "client")
+		o.key("arguments")
+		o.object(arguments)
+	}
+}
+
+// check fails an answer in which a custom tool is given more than its text.
+func (r *responsesRenderer) check(a *Answer, b *block) (input text, ok bool) {
+	if r.toolKind(b) != customTool {
+		return nil, true
+	}
+	input, ok = customInput(b.text)
+	if !ok && !b.cutShort {
+		a.fail(errBadArguments)
+	}
+	return input, a.err == nil
+}
+
 func (r *responsesRenderer) name(o *output, b *block) {
-	if t, found := r.grouped[string(b.name)]; found {
+	if t := r.tools[string(b.name)]; len(t.group) > 0 {
 		o.text("namespace", t.group)
 		o.text("name", t.member)
 	} else {
@@ -231,8 +264,11 @@ func (r *responsesRenderer) open(a *Answer, b *block) {
 	}
 }
 
-// delta gives reasoning its part only now, as some has no text.
+// delta gives reasoning its part only now, as some has no text. Only a function's arguments mean anything in pieces.
 func (r *responsesRenderer) delta(a *Answer, b *block, piece text) {
+	if r.toolKind(b) != functionTool {
+		return
+	}
 	if b.kind == reasoningBlock && b.sent == 0 {
 		r.partEvent(a, ".added", b, nil)
 	}
@@ -240,7 +276,16 @@ func (r *responsesRenderer) delta(a *Answer, b *block, piece text) {
 }
 
 func (r *responsesRenderer) close(a *Answer, b *block) {
-	if b.kind != reasoningBlock || len(b.text) > 0 {
+	input, ok := r.check(a, b)
+	switch kind := r.toolKind(b); {
+	case !ok:
+		return
+	case kind == customTool:
+		r.inItem(a, "response.custom_tool_call_input.delta", b).text("delta", input)
+		a.out.endEvent()
+		r.inItem(a, "response.custom_tool_call_input.done", b).text("input", input)
+		a.out.endEvent()
+	case kind == functionTool && (b.kind != reasoningBlock || len(b.text) > 0):
 		r.textEvent(a, ".done", b, responsesShapes[b.kind].textKey, b.text)
 		if b.kind != callBlock {
 			r.partEvent(a, ".done", b, b.text)
@@ -256,4 +301,9 @@ func (r *responsesRenderer) finish(a *Answer) {
 
 func (*responsesRenderer) ping(a *Answer) { a.out.literal(pingComment) }
 
-func (r *responsesRenderer) whole(a *Answer) { r.response(a, r.status(a)) }
+func (r *responsesRenderer) whole(a *Answer) {
+	for _, b := range a.rendered {
+		r.check(a, b)
+	}
+	r.response(a, r.status(a))
+}

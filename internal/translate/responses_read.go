@@ -9,16 +9,16 @@ func readResponses(r *request, root value) {
 	r.add(part{role: systemRole, text: root.string("instructions").text()})
 	r.prompt = root.content("input")
 	r.add(part{role: userRole, text: r.prompt.text()})
+	for definition := range root.array("tools").children() {
+		r.tools = append(r.tools, r.readResponsesTool(definition, value{})...)
+	}
 	for item := range r.prompt.children() {
 		r.readResponsesItem(item)
-	}
-	for definition := range root.array("tools").children() {
-		r.readResponsesTool(definition, value{})
 	}
 	r.readSettings(root)
 	if choice := root.object("tool_choice"); choice.present() {
 		r.toolChoice = toolChoice{choice, "required", choice.string("name").text()}
-		if !choice.string("type").is("function") || r.toolChoice.name == nil {
+		if kind := choice.string("type"); !kind.is("function") && !kind.is("custom") || r.toolChoice.name == nil {
 			r.refuse(choice, noEquivalent)
 		}
 	}
@@ -35,11 +35,14 @@ func (r *request) readResponsesItem(item value) {
 	case kind.is("message"), !kind.present():
 		r.readResponsesMessage(item)
 	case kind.is("function_call"):
-		r.add(part{
-			role: assistantRole, kind: callPart, label: r.need(item, "call_id"), text: item.string("arguments").text(),
-			name: flatName(item.string("namespace").text(), r.need(item, "name")),
-		})
-	case kind.is("function_call_output"):
+		r.addResponsesCall(item, item.string("arguments").text())
+	case kind.is("custom_tool_call"):
+		r.addResponsesCall(item, customArguments(item.string("input")))
+	case kind.is("tool_search_call") && item.string("execution").is("client"):
+		r.add(part{role: assistantRole, kind: callPart, label: r.need(item, "call_id"), name: text(searchToolName), extra: item.whole("arguments")})
+	case kind.is("tool_search_output") && item.string("execution").is("client"):
+		r.readSearchOutput(item)
+	case kind.is("function_call_output"), kind.is("custom_tool_call_output"):
 		item.string("name") // the call has both
 		item.string("namespace")
 		r.addResult(part{label: r.need(item, "call_id")}, item.content("output"), readResponsesPart)
@@ -53,6 +56,13 @@ func (r *request) readResponsesItem(item value) {
 	default:
 		r.refuseType(item)
 	}
+}
+
+func (r *request) addResponsesCall(item value, arguments text) {
+	r.add(part{
+		role: assistantRole, kind: callPart, label: r.need(item, "call_id"), text: arguments,
+		name: flatName(item.string("namespace").text(), r.need(item, "name")),
+	})
 }
 
 func joinedTexts(list value) (joined text) {
@@ -98,33 +108,4 @@ func readResponsesPart(r *request, element value, p *part) bool {
 		return false
 	}
 	return true
-}
-
-// readResponsesTool gives each function of a namespace the name and description of both.
-func (r *request) readResponsesTool(definition, namespace value) {
-	switch kind := definition.string("type"); {
-	case kind.is("function"):
-		t := r.readFunction(definition)
-		if namespace.present() {
-			t.group, t.member = r.need(namespace, "name"), t.name
-			t.name = flatName(t.group, t.member)
-			if about := namespace.string("description").text(); len(about) > 0 {
-				r.repeated += len(about)
-				if r.repeated > mostRepeated {
-					r.refuse(namespace, "repeats too long a description for too many functions")
-					return
-				}
-				t.description = slices.Concat(about, text(paragraphBreak), t.description)
-			}
-		}
-		r.tools = append(r.tools, t)
-	case kind.is("namespace") && !namespace.present():
-		definition.string("name")
-		definition.string("description")
-		for member := range definition.array("tools").children() {
-			r.readResponsesTool(member, definition)
-		}
-	default:
-		r.refuseType(definition)
-	}
 }

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -157,6 +158,19 @@ func (o *output) encoded(key string, v value) {
 	}
 	o.literal(`"`)
 }
+
+// object writes a call's arguments as the object that they spell, on one line. It is empty if they were cut short.
+func (o *output) object(arguments text) {
+	decoded := arguments.appendDecoded(nil)
+	if !isObject(decoded) {
+		o.literal("{}")
+		return
+	}
+	// JSON has line ends only between its tokens.
+	o.write(slices.DeleteFunc(decoded, isLineEnd))
+}
+
+func isLineEnd(c byte) bool { return c == '\n' || c == '\r' }
 
 // event starts a server-sent event whose data repeats its name as its type.
 func (o *output) event(name string) {
