@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/tidwall/gjson"
@@ -45,7 +46,7 @@ func startBounded(t *testing.T, target http.HandlerFunc, options, class string) 
 		target(w, r)
 	}))
 	t.Cleanup(server.Close)
-	host, _ := startHost(t, "", fmt.Sprintf("max_memory 128MiB\n%s\ntarget first %s {\nmodel tiny\n}\nclass default {\nttft p95 10m\ntotal p95 10m\n%s\n}", options, server.URL, class))
+	host, _ := startHost(t, "", fmt.Sprintf("max_memory 128MiB\n%s\ntarget first %s {\nmodel tiny\ncapacity 100\n}\nclass default {\nttft p95 10m\ntotal p95 10m\n%s\n}", options, server.URL, class))
 	return boundedHost{host, t}
 }
 
@@ -205,12 +206,9 @@ func TestMemoryUnderLargeJobs(t *testing.T) {
 			return h
 		}
 		t.Run(kind+" results", func(t *testing.T) {
-			// The answers all come at once.
-			var arrived sync.WaitGroup
-			arrived.Add(jobs)
+			// Answers come together, as far as the proxy sends their jobs together.
 			h := start(t, func(w http.ResponseWriter, r *http.Request) {
-				arrived.Done()
-				arrived.Wait()
+				time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 				answering(answer)(w, r)
 			})
 			h.wantBounded(func() {

@@ -56,7 +56,9 @@ func (a *Account) Await(ctx context.Context, bytes int) error {
 	for !a.Take(bytes) {
 		if a.overdrawn || a.budget.overdrawn.CompareAndSwap(false, true) {
 			a.overdrawn = true
-			a.take(int64(bytes), unlimited)
+			a.budget.used.Add(int64(bytes))
+			a.budget.collector.before(int64(bytes), a.limit)
+			a.taken += int64(bytes)
 			return nil
 		}
 		select {
@@ -67,8 +69,6 @@ func (a *Account) Await(ctx context.Context, bytes int) error {
 	}
 	return nil
 }
-
-const unlimited = 1 << 62
 
 // Release gives back all that was taken.
 func (a *Account) Release() {

@@ -17,6 +17,7 @@ type Budget struct {
 	used atomic.Int64
 	// overdrawn says that an account has passed the limit in Await.
 	overdrawn atomic.Bool
+	collector collector
 
 	mu sync.Mutex
 	// uploads lists the large bodies that are still arriving, oldest first.
@@ -40,6 +41,7 @@ func (b *Budget) take(bytes, limit int64, asker *upload) bool {
 		b.Give(bytes)
 		return false
 	}
+	b.collector.before(bytes, limit)
 	return true
 }
 

@@ -79,7 +79,8 @@ func (b *Budget) readLarge(r io.Reader, scratch *Buffer, most, limit int64) (*Bu
 	var err error
 	var arrived, room int64
 	for {
-		if arrived += int64(len(scratch.Bytes)); arrived > room {
+		arrived += int64(len(scratch.Bytes))
+		if arrived > room {
 			larger := max(arrived, min(most, max(trusted, growth*arrived)))
 			if !u.grow(room, larger, limit) {
 				err = ErrFull
