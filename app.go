@@ -36,6 +36,8 @@ var process struct {
 	history  history.History
 	faults   upstream.Faults
 	underway pipeline.Underway
+	// running has a key for each *App from its Start to its Cleanup.
+	running sync.Map
 }
 
 // App holds the targets that can answer, the classes of traffic with their objectives, and the tenants.
@@ -50,6 +52,8 @@ type App struct {
 	latest map[*caddyhttp.Server]*pipeline.Proxy
 	// servers lists those that have a handler of this plugin.
 	servers []*caddyhttp.Server
+	// balanced is the HTTP app, if llm_health says that a load balancer stands before it.
+	balanced *caddyhttp.App
 	// ready must run before the first request, which may come before Start.
 	ready func()
 	// releaseMetrics is nil until the configuration holds its series.
@@ -152,6 +156,8 @@ func (a *App) storeUser() durable.User {
 // Start begins to watch the targets and to work on jobs.
 func (a *App) Start() error {
 	a.ready()
+	a.delayShutdown()
+	process.running.Store(a, nil)
 	ctx, cancel := context.WithCancel(context.Background())
 	a.stopBackground = cancel
 	for _, target := range a.gateway.Config.Policy.Targets {
@@ -219,24 +225,32 @@ func (a *App) watchKeyFiles(ctx context.Context) {
 
 // Stop ends the background work. Requests under way still finish.
 func (a *App) Stop() error {
-	if a.stopBackground != nil {
-		a.stopBackground()
-		a.background.Wait()
+	// At an exit no other configuration takes over, so targets are watched until the last request has ended.
+	if !caddy.Exiting() {
+		a.endBackground()
 	}
 	return nil
 }
 
+func (a *App) endBackground() {
+	if a.stopBackground != nil {
+		a.stopBackground()
+		a.background.Wait()
+	}
+}
+
 // Cleanup lets go of the evidence, connections, series and store that no other configuration uses.
-func (a *App) Cleanup() error {
+func (a *App) Cleanup() (err error) {
 	// A configuration that is rejected after Start is cleaned up without a Stop.
-	err := a.Stop()
+	a.endBackground()
+	process.running.Delete(a)
 	if a.releaseMetrics != nil {
 		a.releaseMetrics()
 	}
 	if a.durable == nil {
-		return err
+		return nil
 	}
-	err = errors.Join(err, a.durable.Release())
+	err = a.durable.Release()
 	if a.gateway == nil {
 		return err
 	}
@@ -262,6 +276,12 @@ func loadApp(ctx caddy.Context) (*App, error) {
 // accepted returns the app of the configuration in force. One that has started may still be rejected.
 func accepted() (*App, bool) {
 	app, err := loadApp(caddy.ActiveContext())
+	if err != nil && caddy.Exiting() {
+		// Caddy forgets its configuration as an exit begins, though that serves on through the grace period.
+		for last := range process.running.Range {
+			return last.(*App), true
+		}
+	}
 	return app, err == nil
 }
 

@@ -19,4 +19,8 @@ func registerCaddyfile() {
 	// After all that can guard it (basic_auth, forward_auth, route, abort, error, respond), and before llm_proxy.
 	httpcaddyfile.RegisterHandlerDirective("llm_status", parseStatusDirective)
 	httpcaddyfile.RegisterDirectiveOrder("llm_status", httpcaddyfile.After, "respond")
+
+	// Before redirects, authentication and handle blocks, none of which a load balancer's check could pass.
+	httpcaddyfile.RegisterHandlerDirective("llm_health", parseHealthDirective)
+	httpcaddyfile.RegisterDirectiveOrder("llm_health", httpcaddyfile.Before, "redir")
 }

@@ -25,7 +25,7 @@ type Handler struct {
 
 // CaddyModule implements caddy.Module.
 func (Handler) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.handlers.llm_failover", New: func() caddy.Module { return new(Handler) }}
+	return caddy.ModuleInfo{ID: pipeline.HandlerID, New: func() caddy.Module { return new(Handler) }}
 }
 
 // Provision implements caddy.Provisioner.
@@ -86,6 +86,10 @@ func loadMatchers[Rule config.ClassifyRule | config.RequireRule](ctx caddy.Conte
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	h.app.ready()
+	if caddy.Exiting() {
+		// A caller that kept its connection would come back here, and might do so just as it is closed.
+		w.Header().Set("Connection", "close")
+	}
 	return h.proxy.Serve(w, r, next)
 }
 

@@ -20,6 +20,7 @@ func init() {
 	caddy.RegisterModule(transport{})
 	caddy.RegisterModule(adminAPI{})
 	caddy.RegisterModule(statusPage{})
+	caddy.RegisterModule(healthCheck{})
 	registerCaddyfile()
 	cli.Register()
 }

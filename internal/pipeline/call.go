@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/exposure"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -20,6 +21,8 @@ type input struct {
 	id       string
 	original *http.Request
 	replacer *caddy.Replacer
+	// prefix is what the site has taken off the path.
+	prefix string
 
 	caller caller
 	// request holds no body: payload does, for as long as an attempt may need it.
@@ -42,7 +45,8 @@ func (p *Proxy) newCall(w http.ResponseWriter, r *http.Request, next caddyhttp.H
 	c := &call{input: input{Proxy: p, original: r, replacer: r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)}}
 	// The id is made on first use, which must not happen in two attempts at once.
 	c.id, _ = c.replacer.GetString(placeholderUUID)
-	c.reply.client, c.reply.api = w, wire.Likeliest(r.URL.Path, r.Header)
+	path, _ := wire.CanonicalPath(r.URL.Path)
+	c.reply.client, c.reply.api = w, wire.Likeliest(path, r.Header)
 	c.contest.input, c.contest.reply, c.contest.next = &c.input, &c.reply, next
 	c.record.ID, c.record.Received = c.id, time.Now()
 	c.replacer.Map(c.placeholder)
@@ -75,6 +79,7 @@ func (c *call) serve() (problem *wire.Problem, err error) {
 	if c.caller, problem = c.admit(r, c.replacer); problem != nil {
 		return problem, nil
 	}
+	c.prefix, _ = exposure.StrippedPrefix(r)
 	route, problem := c.route(r)
 	switch {
 	case problem != nil:
@@ -117,7 +122,7 @@ func (c *call) boundWrites(rules config.ClassRules) {
 func (c *call) take(route route) (problem *wire.Problem) {
 	if route.stored != nil {
 		c.payload = &payload{request: route.stored}
-	} else if c.payload, problem = c.read(c.original, route.api); problem != nil {
+	} else if c.payload, problem = c.read(c.original, route); problem != nil {
 		return problem
 	}
 	c.request = c.payload.request.WithoutBody()

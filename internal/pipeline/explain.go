@@ -62,11 +62,13 @@ func (c *call) explainTerms(tenant, class string) (problem *wire.Problem) {
 	if c.caller, problem = c.explainedCaller(c.original, c.replacer, tenant); problem != nil {
 		return problem
 	}
-	api := c.apiAt(strings.TrimSuffix(c.original.URL.Path, "/"))
+	path, deployment := wire.CanonicalPath(c.original.URL.Path)
+	c.original.URL.Path = path
+	api := c.apiAt(strings.TrimSuffix(path, "/"))
 	if api == nil {
 		return wire.NewProblem(http.StatusBadRequest, "unknown_route", "Only requests to %s, or to a route opened with pass, can be explained.", strings.Join(wire.Paths(), ", "))
 	}
-	if problem := c.take(route{api: api}); problem != nil {
+	if problem := c.take(route{api: api, deployment: deployment}); problem != nil {
 		return problem
 	}
 	problem, err := c.settle(class)

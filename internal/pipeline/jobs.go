@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"net/http"
+	"net/url"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -128,10 +130,15 @@ func (o *jobOffer) accept(reply *reply, job jobs.View, err error) *wire.Problem 
 		reply.degrade()
 		return o.jobProblem(err)
 	}
-	header := http.Header{"Location": {jobsPath + job.ID}, "Preference-Applied": {"respond-async"}, "Cache-Control": {"no-store"}}
+	header := http.Header{"Location": {o.locationOf(job.ID)}, "Preference-Applied": {"respond-async"}, "Cache-Control": {"no-store"}}
 	reply.serve(degrade.Async, telemetry.Queued, http.StatusAccepted, header, nil)
 	_ = job.WriteJSON(reply) // a client that has left needs no answer
 	return nil
+}
+
+// locationOf is a job's path as its caller must write it.
+func (in *input) locationOf(id string) string {
+	return (&url.URL{Path: path.Join("/", in.prefix, jobsPath, id)}).EscapedPath()
 }
 
 // serveJob reads or cancels a job for its owner.

@@ -28,6 +28,9 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
+// HandlerID is the Caddy module that calls a [Proxy].
+const HandlerID = "http.handlers.llm_failover"
+
 // Gateway is what all handlers of one configuration share.
 type Gateway struct {
 	Config  *config.Resolved

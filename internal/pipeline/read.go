@@ -16,7 +16,7 @@ import (
 )
 
 // read takes in the whole body, so that each attempt can send it again.
-func (g *Gateway) read(r *http.Request, api *wire.API) (*payload, *wire.Problem) {
+func (g *Gateway) read(r *http.Request, route route) (*payload, *wire.Problem) {
 	if r.ContentLength > g.Config.MaxBody {
 		return nil, tooLarge(g.Config.MaxBody)
 	}
@@ -32,7 +32,7 @@ func (g *Gateway) read(r *http.Request, api *wire.API) (*payload, *wire.Problem)
 	case err != nil:
 		return nil, wire.NewProblem(http.StatusBadRequest, "unreadable_body", "The body is cut short, or is not compressed as its Content-Encoding says.")
 	}
-	request, problem := readRequest(api, buffer.Bytes)
+	request, problem := readRequest(route, buffer.Bytes)
 	if problem != nil {
 		buffer.Release()
 		return nil, problem
@@ -40,8 +40,8 @@ func (g *Gateway) read(r *http.Request, api *wire.API) (*payload, *wire.Problem)
 	return &payload{buffer: buffer, request: request}, nil
 }
 
-func readRequest(api *wire.API, body []byte) (*wire.Request, *wire.Problem) {
-	request, problem := wire.ReadRequest(api, body)
+func readRequest(route route, body []byte) (*wire.Request, *wire.Problem) {
+	request, problem := wire.ReadRequestFor(route.deployment, route.api, body)
 	// The name may go into a header or a log through {llm.model}.
 	if problem == nil && strings.ContainsFunc(request.Model, unicode.IsControl) {
 		return nil, wire.NewProblem(http.StatusBadRequest, "invalid_field", `"model" holds a control character, such as a line break.`)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/exposure"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -29,6 +30,8 @@ type route struct {
 	stored *wire.Request
 	// name is a model's or a job's. It is empty for the list of models.
 	name string
+	// deployment is the model that an Azure SDK's path names, if any.
+	deployment string
 }
 
 var (
@@ -41,14 +44,39 @@ func (r route) allows(method string) bool {
 	return r.methods == nil || slices.Contains(r.methods, method) || r.kind == toModels && method == http.MethodHead
 }
 
+// route finds what a request asks for. It leaves the request with the canonical
+// path, so that classify, require and the handlers after ours know only one spelling.
 func (p *Proxy) route(r *http.Request) (route, *wire.Problem) {
-	path := r.URL.Path
+	path, deployment := wire.CanonicalPath(r.URL.Path)
+	if p.Pass[r.URL.Path] != nil {
+		path = r.URL.Path
+	}
+	found, problem := p.routeAt(r, path, deployment)
+	if problem != nil || path == r.URL.Path {
+		return found, problem
+	}
+	if exposure.Evades(p.Server, HandlerID, r, path) {
+		return route{}, wire.NewProblem(http.StatusNotFound, "unknown_route", "This site has a rule that only the path under %s/ meets, so it serves no other spelling. Call that path.", wire.Prefix)
+	}
+	found.deployment, r.URL.Path, r.URL.RawPath = deployment, path, ""
+	return found, nil
+}
+
+// IsRoute reports whether a path is that of a built-in route, in any spelling.
+func IsRoute(path string) bool {
+	path, _ = wire.CanonicalPath(path)
+	under := func(parent string) bool { return strings.HasPrefix(path+"/", parent) }
+	return wire.Lookup(path) != nil || under(wire.ModelsPath+"/") || under(jobsPath) || under(wire.Prefix+wire.Responses.Path+"/")
+}
+
+func (p *Proxy) routeAt(r *http.Request, path, deployment string) (route, *wire.Problem) {
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") || r.Method == http.MethodConnect {
 		return route{}, wire.NewProblem(http.StatusUpgradeRequired, "websocket_unsupported", "WebSockets are not proxied. Send the request over HTTP.")
 	}
 	// A model's name may hold a slash, and is never sent on.
 	asksForModels := path == wire.ModelsPath || strings.HasPrefix(path, wire.ModelsPath+"/")
-	if strings.Contains(path, "..") || !asksForModels && strings.Contains(strings.ToLower(r.URL.RawPath), "%2f") {
+	namesModel := asksForModels || strings.Contains(deployment, "/")
+	if strings.Contains(r.URL.Path, "..") || !namesModel && strings.Contains(strings.ToLower(r.URL.RawPath), "%2f") {
 		return route{}, wire.NewProblem(http.StatusBadRequest, "invalid_path", `The path must not hold ".." or an encoded slash.`)
 	}
 	if asksForModels {

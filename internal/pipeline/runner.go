@@ -131,7 +131,7 @@ func (c *call) admitJob(job jobs.Submission) (problem *wire.Problem) {
 		return problem
 	}
 	// The body is charged to the job's account already.
-	request, problem := readRequest(route.api, job.Body)
+	request, problem := readRequest(route, job.Body)
 	if problem != nil {
 		return problem
 	}

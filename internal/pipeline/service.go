@@ -96,8 +96,9 @@ func (s *service) answer(ctx context.Context) (*wire.Problem, error) {
 // finish ends a request for which no more targets will be asked.
 func (s *service) finish(ctx context.Context, last admission.Step) (*wire.Problem, error) {
 	s.settleForEmpty()
-	if s.winner == nil && s.broken == nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		// Work that can wait is not lost to a target that took it and hung.
+	outOfTime := errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), upstream.ErrShuttingDown)
+	if s.winner == nil && s.broken == nil && outOfTime {
+		// Work that can wait is not lost to a target that took it and hung, nor to an exit.
 		if served, problem := s.queue(); served {
 			return problem, nil
 		}

@@ -72,6 +72,11 @@ type reader struct {
 
 // ReadRequest validates a body for an API. The request keeps the body.
 func ReadRequest(api *API, body []byte) (*Request, *Problem) {
+	return ReadRequestFor("", api, body)
+}
+
+// ReadRequestFor is ReadRequest for a model that is named outside the body, and counts in place of the body's own.
+func ReadRequestFor(model string, api *API, body []byte) (*Request, *Problem) {
 	body = bytes.TrimPrefix(body, byteOrderMark)
 	if !validUTF8(body) {
 		return nil, badRequest("invalid_json", "The body is not UTF-8. Save or send it as UTF-8.")
@@ -88,6 +93,10 @@ func ReadRequest(api *API, body []byte) (*Request, *Problem) {
 	}
 	if found.problem != nil {
 		return nil, found.problem
+	}
+	// An empty object has no member after which to add one.
+	if model != "" && r.end > 0 {
+		r.set("model", quote(model))
 	}
 	if problem := r.readModelAndStream(); problem != nil {
 		return nil, problem

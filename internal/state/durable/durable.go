@@ -101,7 +101,8 @@ func (s *State) Start(starting User, current func(*State) (User, bool)) {
 		s.running.Go(func() { s.followDrains(ctx, current) })
 		s.Jobs.Start(func() (jobs.Runner, jobs.Limits, bool) {
 			user, ok := current(s)
-			if !ok {
+			// A job begun during an exit would be cut short, and paid for twice.
+			if !ok || caddy.Exiting() {
 				return nil, jobs.Limits{}, false
 			}
 			return user.Runner, jobs.Limits(user.Config.Jobs), true
