@@ -41,6 +41,17 @@ groups:
         annotations:
           summary: "Class {{ $labels.class }} misses its {{ $labels.objective }} {{ $labels.metric }} {{ $labels.percentile }} objective for {{ $labels.model }} more often than it may, and has for hours."
 
+      # This needs no objective, so it covers every class and kind of call. A refusal is the request's own fault.
+      - alert: LLMRequestsFailing
+        expr: |
+          sum by (job, class, model) (rate(caddy_llm_failover_requests_total{outcome=~"failed|cut"}[5m]))
+            / sum by (job, class, model) (rate(caddy_llm_failover_requests_total{outcome!="refused"}[5m])) > 0.01
+          and sum by (job, class, model) (increase(caddy_llm_failover_requests_total{outcome=~"failed|cut"}[5m])) >= 3
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 1% of the requests of class {{ $labels.class }} for {{ $labels.model }} fail or are cut."
+
   - name: llm-failover-routing
     rules:
       - alert: LLMNoTargetAdmitted

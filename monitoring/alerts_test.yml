@@ -243,3 +243,29 @@ tests:
           - exp_labels: {severity: warning, target: east}
             exp_annotations: {summary: "Target east has been drained for four hours."}
       - {eval_time: 255m, alertname: LLMDrainLeftOn, exp_alerts: []}
+
+  - name: requests fail from 10m to 20m, beside rare failures, a stray one, and refusals
+    interval: 1m
+    input_series:
+      - series: caddy_llm_failover_requests_total{instance="a", class="batch", model="embed", outcome="answered"}
+        values: 0+100x40
+      - series: caddy_llm_failover_requests_total{instance="a", class="batch", model="embed", outcome="failed"}
+        values: 0x10 1+1x9 10x20
+      - series: caddy_llm_failover_requests_total{instance="b", class="batch", model="embed", outcome="cut"}
+        values: 0x10 1+1x9 10x20
+      - series: caddy_llm_failover_requests_total{instance="a", class="batch", model="embed", outcome="refused"}
+        values: 0+1000x40
+      - series: caddy_llm_failover_requests_total{instance="a", class="chat", model="big", outcome="answered"}
+        values: 0+1000x40
+      - series: caddy_llm_failover_requests_total{instance="a", class="chat", model="big", outcome="failed"}
+        values: 0+5x40
+      - series: caddy_llm_failover_requests_total{instance="a", class="chat", model="rare", outcome="failed"}
+        values: 0x13 1x26
+    alert_rule_test:
+      - {eval_time: 10m, alertname: LLMRequestsFailing, exp_alerts: []}
+      - eval_time: 16m
+        alertname: LLMRequestsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, class: batch, model: embed}
+            exp_annotations: {summary: "Over 1% of the requests of class batch for embed fail or are cut."}
+      - {eval_time: 26m, alertname: LLMRequestsFailing, exp_alerts: []}

@@ -186,8 +186,9 @@ func TestAPressPausesTheDemoScript(t *testing.T) {
 	if err := b.resume(); err != nil {
 		t.Fatal(err)
 	}
-	want(36, "calm", "healthy", "healthy")
-	want(42, "outage", "stall", "healthy")
+	want(36, "recovery", "healthy", "healthy")
+	want(52, "calm", "healthy", "healthy")
+	want(57, "outage", "stall", "healthy")
 }
 
 func TestOnlyTheDemoPageCanPressItsButtons(t *testing.T) {

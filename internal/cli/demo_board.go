@@ -63,6 +63,8 @@ type board struct {
 	paused  bool
 	// began is when the script last started, or zero if it is about to.
 	began time.Time
+	// skipped is the part of its first cycle that the script leaves out.
+	skipped time.Duration
 }
 
 type boardRegion struct {
@@ -92,7 +94,7 @@ func (b *board) advance(now time.Time) (demoPhase, error) {
 	if b.began.IsZero() {
 		b.began = now
 	}
-	phase := demoPhaseAt(now.Sub(b.began))
+	phase := demoPhaseAt(b.skipped + now.Sub(b.began))
 	return phase, b.regions[0].set(phase.local)
 }
 
@@ -109,7 +111,7 @@ func (b *board) press(region, name string) error {
 	return b.regions[r].set(conditions[c])
 }
 
-// resume mends every region and starts the script afresh.
+// resume mends every region, and starts the script at its recovery, so that the next outage finds them back.
 func (b *board) resume() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -118,7 +120,7 @@ func (b *board) resume() error {
 			return err
 		}
 	}
-	b.paused, b.began = false, time.Time{}
+	b.paused, b.began, b.skipped = false, time.Time{}, demoPhases[0].length+demoPhases[1].length
 	return nil
 }
 

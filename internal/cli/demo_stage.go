@@ -21,7 +21,8 @@ const (
 	batchModel = "demo-large"
 )
 
-// demoApp has its probes and hysteresis scaled down to the length of the script.
+// demoApp has its probes and hysteresis scaled down to the length of the script. Each outage
+// counts as a relapse, so even a dwell that has doubled as often as it can must fit the recovery.
 const demoApp = `llm_failover {
 	local_region %s
 	fault_injection
@@ -29,8 +30,8 @@ const demoApp = `llm_failover {
 		interval 500ms
 	}
 	hysteresis {
-		dwell 3s
-		ramp 3s
+		dwell 500ms
+		ramp 1s
 	}
 	%s
 	class interactive {

@@ -38,6 +38,12 @@ func writeQualifyReport(w io.Writer, r *qualify.Report) error {
 	}
 	writeQualifySteps(text, r.Steps)
 	writeQualifyClasses(text, r.Classes)
+	if len(r.Suggested) > 0 {
+		say(text, "\nSuggested objectives for requests of this size, with time for a backup:\n")
+	}
+	for _, s := range r.Suggested {
+		say(text, "  %s\tthe measured p95 is %s, with %d in flight\n", s.Objective, s.Measured, s.Concurrency)
+	}
 
 	say(text, "\nSpent %s requests and at most %s tokens.\n", withCommas(r.Spent.Requests), withCommas(r.Spent.Tokens))
 	if r.Dropped > 0 {

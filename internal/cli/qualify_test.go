@@ -67,7 +67,7 @@ func TestQualifySendsNothingUnasked(t *testing.T) {
 func TestQualifyReports(t *testing.T) {
 	rig := newQualifyRig(t)
 	stdout, _, err := rig.run(t, " Y\r\n", "own --rate default=0.001/s")
-	for _, want := range []string{"unseen prompt", "ttft p95 10m", "at 0.001/s  admitted", "Spent 24 requests", "No limit showed up to 1 at once", "no capacity to configure"} {
+	for _, want := range []string{"unseen prompt", "Suggested objectives", "  total p95 ", "ttft p95 10m", "at 0.001/s  admitted", "Spent 24 requests", "No limit showed up to 1 at once", "no capacity to configure"} {
 		if err != nil || !strings.Contains(stdout, want) {
 			t.Errorf("error %v, and the report lacks %q:\n%s", err, want, stdout)
 		}

@@ -6,9 +6,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
+
+// stuckAfter is how long jobs may wait, with none running, before that is an alert.
+const stuckAfter = 5 * time.Second
 
 func alert(s *screen, label, format string, args ...any) {
 	s.para(fmt.Sprintf("!! %-16s", label), format, args...)
@@ -28,6 +32,11 @@ func drawAlerts(s *screen, report status.Report) {
 	drawStranded(s, report.Lineups)
 	if report.Store.Error != "" {
 		alert(s, "STORE FAILING", "%s: %s. Jobs and pinned requests get 503; other traffic goes on.", report.Store.Kind, strings.TrimSuffix(report.Store.Error, "."))
+	}
+	for _, c := range report.Jobs.Classes {
+		if c.Running == 0 && c.WaitsFor != "" && c.Oldest.Duration() >= stuckAfter {
+			alert(s, "JOBS WAITING", "%d of class %s, the oldest for %s, and none runs", c.Queued, c.Class, briefMillis(c.Oldest))
+		}
 	}
 	if len(drained) > 0 {
 		alert(s, "DRAINED", "%s", someOf(drained))

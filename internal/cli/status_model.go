@@ -70,6 +70,9 @@ func (m modelLineups) draw(s *screen, report status.Report, all bool) {
 	}
 	for _, l := range classes {
 		s.para("  "+l.Class+": ", "%s", describeLineup(l))
+		if hint := l.Suggestion; hint != nil {
+			s.para("    Suggested: ", "%s. The %s at %s is %s, and this leaves time for a backup.", hint.Objective, hint.Objective.Percentile, hint.Target, briefMillis(hint.Tail))
+		}
 	}
 	for _, target := range targets {
 		classes.drawReasons(s, target)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -62,27 +63,30 @@ func drawModels(s *screen, report status.Report, all bool) {
 }
 
 func drawSummary(s *screen, report status.Report) {
-	var sum history.Counts
+	byClass := map[string]history.Counts{}
 	for _, l := range report.Lineups {
-		sum.Add(l.Traffic)
+		if sum := byClass[l.Class]; l.Traffic.Requests > 0 {
+			sum.Add(l.Traffic)
+			byClass[l.Class] = sum
+		}
 	}
 	where := ""
 	if report.LocalRegion != "" {
 		where = " in " + report.LocalRegion
 	}
-	s.para("", "%s%s. Last minute: %s.", report.At.Format(time.DateTime+" -0700"), where, describeTraffic(sum))
+	if len(byClass) == 0 {
+		s.para("", "%s%s. Last minute: no requests.", report.At.Format(time.DateTime+" -0700"), where)
+	} else {
+		s.para("", "%s%s. Last minute:", report.At.Format(time.DateTime+" -0700"), where)
+	}
+	for _, class := range slices.Sorted(maps.Keys(byClass)) {
+		s.para("  "+class+": ", "%s", describeTraffic(byClass[class]))
+	}
 	s.para("", "Under each class: > first choice, standing, share of the last minute's requests, measured tail.")
 }
 
 func describeTraffic(c history.Counts) string {
-	if c.Requests == 0 {
-		return "no requests"
-	}
-	text := fmt.Sprintf("%d requests", c.Requests)
-	if c.Requests == 1 {
-		text = "1 request"
-	}
-	text += fmt.Sprintf(", %d failed, %d missed", c.Failed, c.Missed)
+	text := fmt.Sprintf("%s, %d failed, %d missed", counted(c.Requests, "request"), c.Failed, c.Missed)
 	if c.Degraded > 0 {
 		text += fmt.Sprintf(", %d degraded", c.Degraded)
 	}
@@ -99,6 +103,9 @@ func drawJobs(s *screen, jobs status.Jobs) {
 		age := ""
 		if c.Queued > 0 {
 			age = ", the oldest for " + briefMillis(c.Oldest)
+		}
+		if c.WaitsFor != "" {
+			age += ". They wait because " + c.WaitsFor
 		}
 		s.para("  "+c.Class+": ", "%d running, %d queued%s", c.Running, c.Queued, age)
 	}

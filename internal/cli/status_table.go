@@ -72,6 +72,8 @@ func standing(a status.Assessment) string {
 	switch {
 	case verdict.Code == "use_on" && !isTroubled(a):
 		return "standby"
+	case verdict.Code == "ramping":
+		return "recovering"
 	case fails:
 		return strings.ToUpper(verdict.Code)
 	case a.State == admission.Excluded:

@@ -46,15 +46,27 @@ func TestStatusOfAnOutage(t *testing.T) {
 	d.Play(20, "llama", "chat")
 	d.Play(60, "llama", "chat", "own")
 	d.Degraded = []status.Degraded{{Class: "batch", Model: "llama", Since: d.Now().Add(-time.Minute), Steps: []string{"async", "reject"}}}
-	d.Jobs.Classes = []jobs.ClassStats{{Class: "batch", Queued: 7, Running: 2, Oldest: 90 * time.Second}}
+	d.Jobs.Classes = []jobs.ClassStats{{Class: "batch", Queued: 7, Running: 2, Oldest: 90 * time.Second}, {Class: "night", Queued: 3, Oldest: time.Minute, WaitsFor: "own is full"}}
 	d.Store = status.Store{Kind: "redis", Error: "connection refused"}
 	out := d.run("status")
 	expectInOrder(t, out,
-		"!! DEGRADED class batch on llama, for 1m0s: async, reject", "!! STORE FAILING redis: connection refused", "Last minute: 90 requests",
+		"!! DEGRADED class batch on llama, for 1m0s: async, reject", "!! STORE FAILING redis: connection refused", "!! JOBS WAITING 3 of class night",
+		"Last minute: batch: 10 requests, 0 failed, 0 missed chat: 80 requests",
 		"TARGET REGION IN FLIGHT batch chat own us-east 0/64", "FAILING 25% hosted eu-west 0", "> ok 75% 200ms",
 		"chat: ttft p95 800ms. Goes to hosted", "! own fails readiness", "of the last", "Idle classes: default",
-		"Jobs batch: 2 running, 7 queued, the oldest for 1m30s", "Latest decisions", "own excluded (llama, chat)")
-	expectToFit(t, out, 35)
+		"Jobs batch: 2 running, 7 queued, the oldest for 1m30s night: 0 running, 3 queued, the oldest for 1m0s. They wait because own is full", "Latest decisions", "own excluded (llama, chat)")
+	expectToFit(t, out, 40)
+}
+
+func TestStatusSuggestsAnObjective(t *testing.T) {
+	d := newDesk(t, operatortest.TwoRegions)
+	d.Play(5, "llama", "default")
+	d.Play(60, "llama", "chat")
+	if out := d.run("status"); strings.Contains(out, "Suggested") {
+		t.Errorf("one class has little traffic, and the other a fitting objective:\n%s", out)
+	}
+	d.Play(60, "llama", "default")
+	expectInOrder(t, d.run("status"), "default: ttft p95", "Suggested: ttft p95 500ms. The p95 at own is 200ms")
 }
 
 func TestStatusOfAHundredTargets(t *testing.T) {

@@ -26,8 +26,9 @@ type placement struct {
 
 type target struct {
 	placement
-	name   string
-	models []namedModel
+	name       string
+	models     []namedModel
+	translates bool
 }
 
 type namedModel struct {
@@ -60,6 +61,9 @@ func targetsOf(routes []route) (targets []*target) {
 			t.name = base + "-" + strconv.Itoa(n)
 		}
 		taken[t.name] = true
+		// LiteLLM takes any API for any model. The proxy refuses the option where it would do nothing.
+		t.translates = true
+		t.translates = t.check() == nil
 	}
 	return targets
 }
@@ -68,6 +72,9 @@ var unfitForName = regexp.MustCompile(`[^\w.-]+`)
 
 func (t *target) writeTo(app *lines) {
 	block := t.lines
+	if t.translates {
+		block.add("translate")
+	}
 	if t.tier > 0 {
 		block.add("tier", strconv.Itoa(t.tier))
 	}
@@ -104,17 +111,22 @@ func (im *importer) check(e endpoint) error {
 	if err, known := im.checked[e]; known {
 		return err
 	}
-	var app lines
-	(&target{placement: placement{endpoint: e}, name: "t", models: []namedModel{{name: "m"}}}).writeTo(&app)
-	_, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte("{\nllm_failover {\n"+app+"}\n}\n"), nil)
-	if err != nil {
-		for errors.Unwrap(err) != nil {
-			err = errors.Unwrap(err) // the outer errors name a line that nobody will see
-		}
-		err = errors.New(strings.TrimPrefix(err.Error(), "target t: "))
-	}
+	err := (&target{placement: placement{endpoint: e}, name: "t", models: []namedModel{{name: "m"}}}).check()
 	im.checked[e] = err
 	return err
+}
+
+func (t *target) check() error {
+	var app lines
+	t.writeTo(&app)
+	_, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte("{\nllm_failover {\n"+app+"}\n}\n"), nil)
+	if err == nil {
+		return nil
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err) // the outer errors name a line that nobody will see
+	}
+	return errors.New(strings.TrimPrefix(err.Error(), "target "+t.name+": "))
 }
 
 func render(targets []*target, attempts int, masterKey string, omitted []omission) string {

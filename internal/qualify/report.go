@@ -19,6 +19,8 @@ type Report struct {
 	Latency *Latency `json:"latency,omitempty"`
 	Classes []Class  `json:"classes,omitempty"`
 	Finding Finding  `json:"finding"`
+	// Suggested holds objectives that a target like this one could keep through an outage. It is absent when no step was completed.
+	Suggested []Suggestion `json:"suggested,omitempty"`
 	// Dropped counts the requests that were sent again, because the target closed a connection as it was reused.
 	Dropped int `json:"dropped,omitempty"`
 	// ConfiguredCapacity is what the config says now, or 0.
@@ -162,6 +164,7 @@ func (j judge) report(steps []*step, spent Spent) *Report {
 		Connection: millis(j.link.Setup), Network: millis(network), Server: millis(seen - network),
 		ColdPrompt: millis(max(0, unseen-seen)), Streaming: millis(percentile(whole[0].times(sample.streaming), 50)),
 	}
+	r.Suggested = suggestions(whole, r.Finding.Capacity, j.target.api.Streams())
 	for _, class := range j.target.outline.Policy.Classes {
 		r.Classes = append(r.Classes, j.verdict(class, whole, r.Finding))
 	}

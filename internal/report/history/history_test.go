@@ -244,3 +244,16 @@ func BenchmarkAddRequest(b *testing.B) {
 		add()
 	}
 }
+
+func TestAJobsTryIsNoRequest(t *testing.T) {
+	var h History
+	try := failure("try", 5, start)
+	try.Job = true
+	h.AddRequest(try)
+	if traffic := h.Traffic("chat", start); len(traffic) > 0 || slices.Max(h.Series("chat", start).Failed) > 0 {
+		t.Errorf("it counts: %+v", traffic)
+	}
+	if _, kept := h.Request("try"); !kept {
+		t.Error("its record is lost")
+	}
+}

@@ -11,7 +11,7 @@ import (
 
 // Series is one class's last 15 minutes. Each array of numbers has an entry for
 // every step, oldest first; the last step is still under way. A request counts
-// in the step in which it ended, unless it was refused as its own fault.
+// in the step in which it ended, unless it was refused as its own fault or is a job's try.
 type Series struct {
 	Class string           `json:"class"`
 	Start time.Time        `json:"start"`
@@ -117,6 +117,8 @@ const TrafficWindow = time.Minute
 // Traffic describes the requests for one model pattern that ended lately.
 type Traffic struct {
 	Counts
+	// Streams counts those that were streamed.
+	Streams int
 	// Answered counts them by the target that answered.
 	Answered map[string]int
 }
@@ -129,6 +131,7 @@ func (h *History) Traffic(class string, now time.Time) map[string]Traffic {
 			for _, t := range s.tallies {
 				traffic := byModel[t.model]
 				traffic.Add(t.Counts)
+				traffic.Streams += t.streams
 				if t.target != "" {
 					if traffic.Answered == nil {
 						traffic.Answered = map[string]int{}

@@ -40,6 +40,7 @@ type route struct{ model, target string }
 type tally struct {
 	route
 	Counts
+	streams int
 }
 
 // Counts says how many requests ended, and how many of those were degraded,
@@ -63,7 +64,8 @@ func (c *Counts) Add(other Counts) {
 func (h *History) count(r *telemetry.Request, number int64) {
 	h.sweep(number)
 	// A refusal is the request's own fault, and says nothing about the service.
-	if r.Class == "" || r.Outcome == telemetry.Refused {
+	// A job was counted when it was queued, and a try that fails is repeated.
+	if r.Class == "" || r.Outcome == telemetry.Refused || r.Job {
 		return
 	}
 	line := h.classes[r.Class]
@@ -100,8 +102,11 @@ func (t *timeline) at(number int64) *step {
 }
 
 func (s *step) add(r *telemetry.Request) {
-	counts := s.countsOf(route{r.Model, r.Target})
+	counts := s.tallyOf(route{r.Model, r.Target})
 	counts.Requests++
+	if r.Stream {
+		counts.streams++
+	}
 	if len(r.Degraded) > 0 {
 		counts.Degraded++
 	}
@@ -120,7 +125,7 @@ func (s *step) add(r *telemetry.Request) {
 	}
 }
 
-func (s *step) countsOf(key route) *Counts {
+func (s *step) tallyOf(key route) *tally {
 	place, ok := s.places[key]
 	if !ok {
 		if s.places == nil {
@@ -129,7 +134,7 @@ func (s *step) countsOf(key route) *Counts {
 		place = len(s.tallies)
 		s.places[key], s.tallies = place, append(s.tallies, tally{route: key})
 	}
-	return &s.tallies[place].Counts
+	return &s.tallies[place]
 }
 
 func tightest(objectives []telemetry.Attainment, metric admission.Metric) (found *telemetry.Attainment) {

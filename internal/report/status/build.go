@@ -81,7 +81,7 @@ func (in Inputs) lineups(now time.Time) []Lineup {
 
 func (in Inputs) lineup(l admission.RouteStatus, traffic history.Traffic) Lineup {
 	class := in.Config.Classes[l.Class].Admission
-	return Lineup{
+	lineup := Lineup{
 		Model: l.Model, Class: l.Class, InUse: l.InUse,
 		Degraded:   slices.ContainsFunc(in.Degraded, func(d Degraded) bool { return d.Model == l.Model && d.Class == l.Class }),
 		Objectives: convert(l.Objectives, describeObjective), Plan: describePlan(l.Explanation),
@@ -91,6 +91,8 @@ func (in Inputs) lineup(l admission.RouteStatus, traffic history.Traffic) Lineup
 			return Seat{Assessment: describeAssessment(a, class), Requests: answered, Share: float64(answered) / float64(max(traffic.Requests, 1))}
 		}),
 	}
+	lineup.Suggestion = suggestion(lineup.Targets, traffic)
+	return lineup
 }
 
 func (in Inputs) targets(lineups []Lineup, now time.Time) []Target {
@@ -129,7 +131,7 @@ func describeJobs(stats jobs.Stats) Jobs {
 	ended := stats.Finished
 	return Jobs{
 		Classes: convert(stats.Classes, func(c jobs.ClassStats) ClassJobs {
-			return ClassJobs{Class: c.Class, Queued: c.Queued, Running: c.Running, Oldest: telemetry.InMillis(c.Oldest)}
+			return ClassJobs{Class: c.Class, Queued: c.Queued, Running: c.Running, Oldest: telemetry.InMillis(c.Oldest), WaitsFor: c.WaitsFor}
 		}),
 		Bytes: stats.Bytes,
 		Finished: FinishedJobs{

@@ -52,6 +52,8 @@ type Lineup struct {
 	InUse      bool        `json:"in_use"`
 	Degraded   bool        `json:"degraded"`
 	Objectives []Objective `json:"objectives"`
+	// Suggestion is absent without evidence, and while the configured objective is near it.
+	Suggestion *Suggestion `json:"suggestion,omitempty"`
 	Plan
 	// HedgeBudget is the number of hedges and repeats left, out of HedgeBurst.
 	HedgeBudget float64 `json:"hedge_budget"`
@@ -187,6 +189,8 @@ type ClassJobs struct {
 	Queued  int              `json:"queued"`
 	Running int              `json:"running"`
 	Oldest  telemetry.Millis `json:"oldest_ms"`
+	// WaitsFor says why the oldest has not started. It is absent when that is about to.
+	WaitsFor string `json:"waits_for,omitempty"`
 }
 
 // FinishedJobs counts the jobs that this process ended, by how.

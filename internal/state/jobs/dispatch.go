@@ -38,7 +38,6 @@ type queue struct {
 // dispatcher is the one goroutine that sweeps the store and claims jobs.
 type dispatcher struct {
 	*Service
-	current func() (Runner, Limits, bool)
 
 	ready     []queue // those with a job to claim, the first to be served first
 	due       time.Time

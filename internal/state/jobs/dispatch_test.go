@@ -26,6 +26,8 @@ type setting struct {
 
 func (*setting) HasRoom(Terms) bool { return true }
 
+func (*setting) Obstacle(Terms) string { return "" }
+
 func (*setting) OpenAccount() *memory.Account { return nil }
 
 func (s *setting) Run(ctx context.Context, _ Submission) Result {
@@ -140,7 +142,7 @@ func TestStatsAddUpEachClassAcrossItsQueues(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		stats := r.service.Stats()
-		r.want(fmt.Sprint(stats.Classes), "[{day 1 0 2s} {night 2 1 3s}]")
+		r.want(fmt.Sprint(stats.Classes), "[{day 1 0 2s every worker is busy, with 1 running} {night 2 1 3s every worker is busy, with 1 running}]")
 		r.want(stats.Bytes > 0, true)
 
 		time.Sleep(5 * time.Minute)

@@ -71,6 +71,8 @@ type Runner interface {
 	// HasRoom reports whether Run would start now, or would fail the job for
 	// good at once. It is called often, and must be cheap.
 	HasRoom(terms Terms) bool
+	// Obstacle is a sentence on why HasRoom is false, and otherwise empty.
+	Obstacle(terms Terms) string
 	// OpenAccount starts the account of one try, which lasts until its result is stored.
 	OpenAccount() *memory.Account
 	// Run makes one try. It must return soon after ctx ends, which happens at

@@ -38,6 +38,7 @@ type Service struct {
 
 	mu       sync.Mutex
 	started  bool
+	current  func() (Runner, Limits, bool)
 	running  map[store.Lease]context.CancelFunc
 	cancels  int             // calls of Cancel so far
 	rests    map[string]rest // by queue
@@ -69,8 +70,8 @@ func (s *Service) Start(current func() (Runner, Limits, bool)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.started {
-		s.started = true
-		s.goroutines.Go((&dispatcher{Service: s, current: current}).run)
+		s.started, s.current = true, current
+		s.goroutines.Go((&dispatcher{Service: s}).run)
 	}
 }
 

@@ -46,6 +46,13 @@ func (r *rig) Settle(ctx context.Context, l store.Lease, o store.Outcome, now ti
 
 func (r *rig) HasRoom(terms Terms) bool { return terms.Model != "nowhere" && !r.full.Load() }
 
+func (r *rig) Obstacle(terms Terms) string {
+	if r.HasRoom(terms) {
+		return ""
+	}
+	return "no room"
+}
+
 func (r *rig) OpenAccount() *memory.Account { return r.budget.Account(1 << 20) }
 
 func (r *rig) Run(ctx context.Context, job Submission) Result {

@@ -29,6 +29,8 @@ type ClassStats struct {
 	Queued, Running int
 	// Oldest is the age of the oldest queued job.
 	Oldest time.Duration
+	// WaitsFor says why that job has not started. It is empty when it is about to.
+	WaitsFor string
 }
 
 // Stats never waits on the store.
@@ -38,14 +40,19 @@ func (s *Service) Stats() Stats {
 	stats := Stats{Bytes: s.bytes, Finished: maps.Clone(s.finished), Error: s.failure}
 	s.mu.Unlock()
 
-	classes := make(map[string]ClassStats)
+	classes, oldest := make(map[string]ClassStats), make(map[string]queue)
 	for _, q := range queues {
 		c := classes[q.terms.Class]
 		c.Class, c.Queued, c.Running = q.terms.Class, c.Queued+q.Queued, c.Running+q.Running
-		if !q.Oldest.IsZero() {
-			c.Oldest = max(c.Oldest, time.Since(q.Oldest))
+		if before, found := oldest[c.Class]; !q.Oldest.IsZero() && (!found || q.Oldest.Before(before.Oldest)) {
+			oldest[c.Class] = q
 		}
 		classes[c.Class] = c
+	}
+	for class, q := range oldest {
+		c := classes[class]
+		c.Oldest, c.WaitsFor = max(0, time.Since(q.Oldest)), s.obstacle(q)
+		classes[class] = c
 	}
 	stats.Classes = slices.SortedFunc(maps.Values(classes), func(a, b ClassStats) int { return strings.Compare(a.Class, b.Class) })
 	return stats

@@ -49,6 +49,5 @@ const describeObjective = (o) => `${o.metric} ${o.percentile} ${o.auto ? `auto (
 
 function describeTraffic(counts) {
   const total = (field) => sum(counts.map((c) => c[field]));
-  if (total("requests") === 0) return "no requests";
   return `${count(total("requests"), "request")}, ${total("failed")} failed, ${total("missed")} missed the objective, ${total("degraded")} degraded`;
 }

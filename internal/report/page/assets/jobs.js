@@ -8,6 +8,6 @@ function drawJobs({ jobs, store }) {
     store.error && html("p", { "data-key": "store" }, mark("bad"), " The store is failing, so these counts may be old."),
     waiting.length === 0 && html("p", { class: "empty" }, "None waits or runs."),
     waiting.map((c) => html("p", { "data-key": `class ${c.class}` }, html("b", {}, `${c.class}: `), `${c.running} running, ${c.queued} queued`,
-      c.queued > 0 && `, the oldest for ${between(0, c.oldest_ms)}`)),
+      c.queued > 0 && `, the oldest for ${between(0, c.oldest_ms)}`, c.waits_for && `. They wait because ${c.waits_for}.`)),
     ended.length > 0 && html("small", { class: "line" }, `Ended on this instance: ${ended.join(", ")}.`));
 }

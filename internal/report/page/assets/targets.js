@@ -6,7 +6,7 @@ const shownTargets = 8;
 function drawTargets(report) {
   const models = [...groupBy(report.lineups, (l) => l.model).values()];
   const urgency = (lineups) => (lineups.some(isActive) ? 100 : 0) - Math.min(...activeOf(lineups).map((l) => gravity(routeFinding(l).state)));
-  return section("targets", "Targets", "Open one for all five gates' reasons",
+  return section("targets", "Targets", "Open a cell for all five gates' reasons",
     fold("models", models, shownModels, urgency).map(drawModel),
     models.length > shownModels && foldButton("models", `Show all ${models.length} models`));
 }
@@ -40,6 +40,7 @@ function drawModel(all) {
 function drawClassHeading(lineup) {
   const notes = [
     lineup.objectives.map(describeObjective).join(", "),
+    lineup.suggestion && `suggested: ${describeObjective(lineup.suggestion.objective)}`,
     lineup.backup && `hedges to ${lineup.backup} after ${duration(lineup.hedge_after_ms)}`,
     lineup.hedge_burst > 0 && lineup.hedge_budget < 1 && "HEDGE BUDGET SPENT",
     lineup.transition_ms > 0 && `looser admission for ${between(0, lineup.transition_ms)}`,

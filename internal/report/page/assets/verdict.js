@@ -6,10 +6,12 @@ const states = {
   degraded: { level: "bad", word: "Degraded" },
   stranded: { level: "bad", word: "Outage" },
   slow: { level: "warn", word: "Too slow" },
+  full: { level: "warn", word: "Busy" },
   moved: { level: "warn", word: "Failed over" },
   spilling: { level: "warn", word: "Spilling over" },
   drained: { level: "warn", word: "Drained" },
   returning: { level: "warn", word: "Recovering" },
+  waiting: { level: "warn", word: "Jobs are waiting" },
   exposed: { level: "warn", word: "Serving" },
   well: { level: "good", word: "All is well" },
 };
@@ -18,9 +20,23 @@ const gravity = (state) => Object.values(states).indexOf(state);
 /** The verdict judges failures and lateness by so many steps of a series, so that it clears soon after they end. */
 const recentSteps = 3;
 const failingShare = 0.01;
+/** Jobs that have waited for so many milliseconds are worth a word. */
+const longWait = 5e3;
 
 const nameAll = (seats) => (seats.length > 3 ? count(seats.length, "target") : someOf(seats.map((seat) => seat.target)));
 const onePerTarget = (seats) => [...groupBy(seats, (seat) => seat.target).values()].map((same) => same[0]);
+
+/** With no target admitted, one that is only busy, late or returning still answers. It is an outage if none can. */
+function shortageFinding(causes) {
+  const held = (test) => causes.filter((seat) => seat.verdicts.every((v) => v.pass || test(v)));
+  const isRamp = (v) => v.code === "ramping";
+  const returning = held(isRamp), busy = held((v) => isRamp(v) || v.gate === "capacity");
+  const late = held((v) => isRamp(v) || !["policy", "readiness"].includes(v.gate));
+  if (returning.length > 0) return { state: states.returning, causes, text: `is returning to ${nameAll(returning)}` };
+  if (busy.length > 0) return { state: states.full, causes, text: `finds no free room at ${nameAll(busy)}` };
+  if (late.length > 0) return { state: states.slow, causes, text: "has no target that fits its objective" };
+  return { state: states.stranded, causes, text: "has no admitted target" };
+}
 
 /** Says where one lineup's traffic goes, and which seats are the cause. */
 function routeFinding(lineup) {
@@ -29,7 +45,7 @@ function routeFinding(lineup) {
   const left = nameAll(causes);
   const all = (test) => causes.every((seat) => test(failing(seat)));
   if (lineup.degraded) return { state: states.degraded, causes, text: choice ? `gets reduced service at ${choice}` : "has no admitted target" };
-  if (!choice) return { state: states.stranded, causes, text: "has no admitted target" };
+  if (!choice) return shortageFinding(causes);
   if (causes.length === 0) {
     if (choiceOf(lineup).state !== "admitted") return { state: states.returning, causes, text: `is returning to ${lineup.choice}` };
     return { state: states.well, causes, text: `goes to ${choice}` };
@@ -50,6 +66,13 @@ function resultFinding(series, isShort) {
   return null;
 }
 
+/** A backlog that is being worked off is no trouble. One of which nothing runs is. */
+function jobsFinding(jobs) {
+  const isStuck = jobs.running === 0 && Boolean(jobs.waits_for);
+  const text = `${count(jobs.queued, `${jobs.class} job`)} ${jobs.queued === 1 ? "waits" : "wait"}`;
+  return { state: isStuck ? states.waiting : states.well, causes: [], text, why: isStuck && [`${jobs.class} jobs wait because `, jobs.waits_for] };
+}
+
 /** Gives one finding for each distinct thing that there is to say, gravest first. */
 function findingsOf(report) {
   const lineups = activeOf(report.lineups);
@@ -63,6 +86,7 @@ function findingsOf(report) {
     const finding = resultFinding(series, lineups.some((l) => l.class === series.class && (l.degraded || !l.choice)));
     if (finding) findings.push({ causes: [], ...finding });
   }
+  findings.push(...report.jobs.classes.filter((c) => c.queued > 0 && c.oldest_ms >= longWait).map(jobsFinding));
   const named = new Set(findings.flatMap((f) => f.causes).map((seat) => seat.target));
   const ill = lineups.flatMap((l) => l.targets).filter((seat) => standing(seat).level === "bad" && !named.has(seat.target));
   const out = onePerTarget(ill);
@@ -87,12 +111,15 @@ function verdictOf(report) {
   if (level === "good" && (report.store.error || report.targets.some((t) => t.fault))) ({ level, word } = states.exposed);
   if (level === "good" && !report.lineups.some(isActive)) [level, word] = ["idle", "No requests lately"];
   const clauses = findings.map((f) => f.text);
-  return { level, word, text: clauses.slice(0, 2).join("; "), more: clauses.slice(2), causes: onePerTarget(findings.flatMap((f) => f.causes)) };
+  const causes = onePerTarget(findings.flatMap((f) => f.causes));
+  // A target that is named as a cause already says what the jobs wait for.
+  const waits = findings.map((f) => f.why).filter((why) => why && !causes.some((seat) => why[1].startsWith(`${seat.target} `)));
+  return { level, word, text: clauses.slice(0, 2).join("; "), more: clauses.slice(2), causes, waits };
 }
 
 const shownCauses = 3;
 
-function drawVerdict({ level, word, text, more = [], causes = [] }, report) {
+function drawVerdict({ level, word, text, more = [], causes = [], waits = [] }, report) {
   const drawCause = (seat) => {
     const verdict = ailment(seat) ?? failing(seat);
     return html("li", {}, html("b", {}, `${seat.target} fails ${verdict.gate}: `), verdict.reason);
@@ -100,9 +127,18 @@ function drawVerdict({ level, word, text, more = [], causes = [] }, report) {
   return [
     html("h1", { role: "status" }, mark(level), html("span", {}, html("b", {}, `${word}: `), text)),
     more.length > 0 && html("p", { "data-key": "more" }, `Also: ${more.slice(0, 3).join("; ")}${more.length > 3 ? `; and ${more.length - 3} more` : ""}.`),
-    causes.length > 0 && html("ul", {}, causes.slice(0, shownCauses).map(drawCause),
+    causes.length + waits.length > 0 && html("ul", {}, causes.slice(0, shownCauses).map(drawCause),
+      waits.map(([who, why]) => html("li", {}, html("b", {}, who), why)),
       causes.length > shownCauses && html("li", {}, `and ${count(causes.length - shownCauses, "more target")}, below`)),
-    report && html("small", { class: "line" }, `Last minute: ${describeTraffic(report.lineups.map((l) => l.traffic))}. `,
+    report && html("small", { class: "line" }, drawLastMinute(report.lineups),
       `As this instance${report.local_region && ` in ${report.local_region}`} saw it at ${clock(report.at)}.`),
   ];
+}
+
+/** Each class has objectives of its own, so their misses are never added up. */
+function drawLastMinute(lineups) {
+  const classes = [...groupBy(lineups.filter((l) => l.traffic.requests > 0), (l) => l.class)].sort(([a], [b]) => byName(a, b));
+  if (classes.length === 0) return "No requests in the last minute. ";
+  return classes.map(([name, same]) => html("span", { class: "line", "data-key": name },
+    html("b", {}, name), `, last minute: ${describeTraffic(same.map((l) => l.traffic))}. `));
 }

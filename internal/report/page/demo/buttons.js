@@ -3,8 +3,10 @@
 const buttons = html("section", { id: "buttons" });
 document.getElementById("verdict").before(buttons);
 
-/** The regions as last seen, why the last press failed, and the number of the latest call. */
-const board = { view: null, problem: "", calls: 0 };
+/** The regions as last seen, why and when the last press failed, and the number of the latest call. */
+const board = { view: null, problem: "", failedAt: 0, calls: 0 };
+/** A failed press is shown for so many milliseconds. The page itself reports lost contact. */
+const problemLasts = 5e3;
 
 function drawButtons() {
   const { paused, regions, conditions } = board.view;
@@ -27,8 +29,9 @@ async function callBoard(path, method) {
     if (call === board.calls || !board.view) board.view = view;
     if (method === "POST") board.problem = "";
   } catch (error) {
-    if (method === "POST") board.problem = error.message; // the page itself reports lost contact
+    if (method === "POST") Object.assign(board, { problem: error.message, failedAt: Date.now() });
   }
+  if (Date.now() - board.failedAt > problemLasts) board.problem = "";
   if (board.view) drawButtons();
 }
 
