@@ -46,6 +46,7 @@ func (a *App) statusInputs(now time.Time) status.Inputs {
 		Config: g.Config, Router: g.Router, Faults: a.faults(), History: &process.history,
 		Degraded: g.Degraded(now), Jobs: g.Jobs.Stats(), Store: status.Store{Kind: a.durable.Kind},
 		Connections: func(target string) (open, busy int) { return g.Clients[target].Connections() },
+		Replicas:    func(target string) []status.Replica { return status.Replicas(g.Clients[target], now) },
 	}
 	if err := a.durable.Err(); err != nil {
 		inputs.Store.Error = err.Error()

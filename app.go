@@ -170,7 +170,7 @@ func (a *App) Start() error {
 		options := probes.Options{
 			Monitor: monitor, Client: probes.Upstream{Client: client},
 			MetricsURL: client.MetricsURL, DependsOn: client.DependsOn,
-			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(),
+			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(), Replicas: a.replicasOf(client),
 			OnError: func(err error) {
 				a.gateway.Log.Warn("watching a target", zap.String("target", target.Name), zap.Error(err))
 			},

@@ -46,6 +46,7 @@ func parseTarget(s statement, at place) (config.Target, error) {
 		{usage: "metrics URL", private: true, parse: setText(&t.Metrics)},
 		{usage: "depends_on URL...", repeats: true, parse: appendWords(&t.DependsOn)},
 		{usage: "label KEY VALUE", field: "labels", repeats: true, parse: setPair(&t.Labels, strings.TrimSpace)},
+		replicasOption(&t.Replicas),
 		probeOption(&t.Probe),
 		{usage: "transport http", nests: true, parse: setTransport(&t.Transport)},
 	})

@@ -228,6 +228,7 @@ func (a *Attempt) finish(outcome Outcome, now time.Time) {
 	} else {
 		a.stopWaiting()
 		b.deployment.liveness.Advanced(a.progress.Read().AdvancedAt)
+		a.dismissed = a.dismissed || outcome.OneReplica
 		a.observeEnd(outcome, now)
 		if r.q.Background {
 			b.target.jobs.End(now)

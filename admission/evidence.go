@@ -195,10 +195,11 @@ func (a *Attempt) measure(metric int, value time.Duration, size int, now time.Ti
 
 func (a *Attempt) observeEnd(outcome Outcome, now time.Time) {
 	b, d, q := a.backend, a.backend.deployment, &a.race.q
-	if !a.callersOwn() {
+	if !a.callersOwn() && !outcome.OneReplica {
 		d.outcomes.add(a.result)
 	}
 	switch {
+	case outcome.OneReplica:
 	case a.result == TooLong && b.model.ContextWindow == 0:
 		q.tooSmallWindow = max(q.tooSmallWindow, q.PromptTokens, 1)
 	case a.result == TooLong:

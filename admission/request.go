@@ -96,6 +96,8 @@ type Outcome struct {
 	Refused bool
 	// Unexplained marks a rejection in words that nobody knows.
 	Unexplained bool
+	// OneReplica marks an answer that broke at one replica alone. The target is not blamed, and may be asked for the rest.
+	OneReplica bool
 	// RetryAfter is the pause that the target asked for, or 0.
 	RetryAfter time.Duration
 	// Streaming is the time spent waiting on the target after the first token,

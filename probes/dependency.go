@@ -22,7 +22,7 @@ func watchDependencies(ctx context.Context, options Options) {
 	every(ctx, dependencyInterval, func() {
 		failing := ""
 		for _, url := range options.DependsOn {
-			if _, err := fetch(ctx, options.Client, url); err != nil {
+			if _, err := fetch(ctx, options.Client.Get, url); err != nil {
 				failing, _, _ = strings.Cut(url, "?") // the query may hold a key
 				break
 			}

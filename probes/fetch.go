@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"time"
 )
 
@@ -13,11 +14,14 @@ const (
 	maxPageBytes = 8 << 20
 )
 
+// getter fetches what is at an address.
+type getter func(ctx context.Context, address string) (*http.Response, error)
+
 // fetch returns the body of a page that answers 2xx.
-func fetch(ctx context.Context, client Client, url string) ([]byte, error) {
+func fetch(ctx context.Context, get getter, address string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	response, err := client.Get(ctx, url)
+	response, err := get(ctx, address)
 	if err != nil {
 		return nil, err
 	}

@@ -21,30 +21,43 @@ type Upstream struct{ *upstream.Client }
 
 // Infer sends a probe the way of live traffic, and finishes its attempt.
 func (u Upstream) Infer(ctx context.Context, probe admission.Probe) {
-	outcome, usage := u.infer(ctx, probe)
+	send := func(ctx context.Context, call upstream.Call) (*upstream.Answer, *upstream.Failure) {
+		return observe.Send(ctx, u.Client, probe.Attempt, call)
+	}
+	answer, failure := u.ask(ctx, probe.API, probe.Model(), probe.Timeout, send, func(now time.Time) { probe.FirstToken(now) })
+	var outcome admission.Outcome
+	var usage wire.Usage
+	if failure != nil {
+		outcome = failure.Outcome()
+	} else {
+		outcome, usage = answer.Outcome(), answer.Usage
+	}
 	probe.Finish(outcome, time.Now())
 	telemetry.CountProbe(u.Name, outcome.Result, usage)
 }
 
-func (u Upstream) infer(ctx context.Context, probe admission.Probe) (admission.Outcome, wire.Usage) {
-	api := wire.Named(probe.API)
-	request, problem := wire.ReadRequest(api, api.ProbeBody(wire.Probe{Model: probe.Model(), Prompt: u.ProbePrompt, CapField: u.CapField}))
+type sender func(context.Context, upstream.Call) (*upstream.Answer, *upstream.Failure)
+
+// ask sends a probe, and reads its answer to the end.
+func (u Upstream) ask(ctx context.Context, apiName, model string, timeout time.Duration, send sender, answered func(time.Time)) (*upstream.Answer, *upstream.Failure) {
+	api := wire.Named(apiName)
+	request, problem := wire.ReadRequest(api, api.ProbeBody(wire.Probe{Model: model, Prompt: u.ProbePrompt, CapField: u.CapField}))
 	if problem != nil {
-		return admission.Outcome{Result: admission.Rejected}, wire.Usage{}
+		return nil, &upstream.Failure{ProviderError: wire.ProviderError{Cause: wire.Rejected}}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	deadline := time.AfterFunc(probe.Timeout, func() { cancel(upstream.ErrStalled) })
+	deadline := time.AfterFunc(timeout, func() { cancel(upstream.ErrStalled) })
 	defer deadline.Stop()
 
-	answer, failure := observe.Send(ctx, u.Client, probe.Attempt, upstream.Call{
-		Request: request, Header: http.Header{"User-Agent": {upstream.UserAgent}}, StallTimeout: probe.Timeout,
+	answer, failure := send(ctx, upstream.Call{
+		Request: request, Header: http.Header{"User-Agent": {upstream.UserAgent}}, StallTimeout: timeout,
 	})
 	if failure != nil {
 		u.LogFailure("probe failed", failure)
-		return failure.Outcome(), wire.Usage{}
+		return nil, failure
 	}
-	probe.FirstToken(time.Now())
+	answered(time.Now())
 	deadline.Reset(answerTime)
 	// The answer records how reading it went.
 	_, _ = io.Copy(io.Discard, answer.Response.Body)
@@ -53,5 +66,5 @@ func (u Upstream) infer(ctx context.Context, probe admission.Probe) (admission.O
 	if answer.Usage.Input == 0 {
 		answer.Usage.Input = request.PromptTokens
 	}
-	return answer.Outcome(), answer.Usage
+	return answer, nil
 }

@@ -38,8 +38,16 @@ type Options struct {
 	WarmLimit int
 	// CredentialProblem, if set, says why the target's credential cannot be had, or is empty.
 	CredentialProblem func() string
-	// OnError, if set, is told when the gauges become unreadable.
+	// Replicas is nil unless the target has them.
+	Replicas *Replicas
+	// OnError, if set, is told when the gauges or the list of replicas become unreadable.
 	OnError func(error)
+}
+
+func (o Options) report(ctx context.Context, err error) {
+	if ctx.Err() == nil && o.OnError != nil {
+		o.OnError(err)
+	}
 }
 
 // inferenceTick is how often the router is asked whether a probe is due.
@@ -52,7 +60,13 @@ func Run(ctx context.Context, options Options) error {
 	}
 	var work sync.WaitGroup
 	defer work.Wait()
-	if options.MetricsURL != "" {
+	replicas := options.Replicas
+	if replicas != nil {
+		work.Go(func() { replicas.watch(ctx, options, &work) })
+	}
+	if replicas != nil && replicas.GaugesByReplica() {
+		work.Go(func() { replicas.watchQueues(ctx, options, &work) })
+	} else if options.MetricsURL != "" {
 		work.Go(func() { watchQueue(ctx, options) })
 	}
 	work.Go(func() { watchDependencies(ctx, options) })

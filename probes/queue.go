@@ -24,18 +24,22 @@ var (
 func watchQueue(ctx context.Context, options Options) {
 	readable := true
 	every(ctx, scrapeInterval, func() {
-		page, err := fetch(ctx, options.Client, options.MetricsURL)
-		var waiting, running int
-		if err == nil {
-			waiting, running, err = readGauges(page)
-		}
+		waiting, running, err := readQueue(ctx, options.Client.Get, options.MetricsURL)
 		if err == nil {
 			options.Monitor.ReportQueue(waiting, running, time.Now())
-		} else if readable && ctx.Err() == nil && options.OnError != nil {
-			options.OnError(fmt.Errorf("reading the queue gauges: %w", err))
+		} else if readable {
+			options.report(ctx, fmt.Errorf("reading the queue gauges: %w", err))
 		}
 		readable = err == nil
 	})
+}
+
+func readQueue(ctx context.Context, get getter, address string) (waiting, running int, err error) {
+	page, err := fetch(ctx, get, address)
+	if err != nil {
+		return 0, 0, err
+	}
+	return readGauges(page)
 }
 
 // readGauges adds up the queues on a page, each of them once.

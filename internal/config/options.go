@@ -120,6 +120,8 @@ type Target struct {
 	DropBetas []string `json:"drop_betas,omitempty"`
 	// Extra request headers. Values take the same placeholders as api_key.
 	Headers map[string]string `json:"headers,omitempty"`
+	// The servers behind the target. The URL then gives only the scheme, the Host header and the path. Default: none.
+	Replicas *ReplicaOptions `json:"replicas,omitempty"`
 	// The models served. At least one is required; the first is probed at start.
 	Models []Model `json:"models,omitempty"`
 	// Lower tiers are used first. Default: 0.

@@ -43,6 +43,7 @@ func (o *Options) resolve(c checker) (*Resolved, error) {
 	}
 	o.resolveTargets(c, r)
 	o.resolveClasses(c, r)
+	r.resolveReplicaRules()
 	o.resolveTenants(c, r)
 	if c.err != nil {
 		return nil, c.err

@@ -99,6 +99,8 @@ type Endpoint struct {
 	DependsOn  []string
 	// Transport holds the stock options, unprovisioned. It is nil when none are set.
 	Transport *reverseproxy.HTTPTransport
+	// Replicas is nil when the URL names the only server.
+	Replicas *Replicas
 
 	writtenRegion string
 	models        []admission.Model

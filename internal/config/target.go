@@ -43,6 +43,7 @@ func (t Target) resolve(c checker, name, localRegion string, probe probing) (adm
 	} else if t.Probe != nil {
 		c.at("probe").failf("probe has no key to use, as api_key is passthrough; remove the probe settings")
 	}
+	t.Replicas.resolve(c.at("replicas"), endpoint)
 	t.oneCredential(c)
 	endpoint.Credentials = t.Credentials.resolve(c.at("credentials"), preset)
 	endpoint.Headers = c.at("headers").headers(t.Headers, endpoint)

@@ -20,6 +20,7 @@ type Account struct {
 	// beside is what the owner has been charged by other means.
 	beside    int64
 	overdrawn bool
+	branches  []*Account
 }
 
 // Account opens an account that draws on the budget up to its limit.
@@ -31,6 +32,16 @@ func (a *Account) Beside(buffer *Buffer) *Account {
 		a.beside += buffer.charged
 	}
 	return a
+}
+
+// Branch opens an account for another goroutine of the same owner. Release gives back its part too.
+func (a *Account) Branch() *Account {
+	if a == nil {
+		return nil
+	}
+	branch := &Account{budget: a.budget, limit: a.limit, beside: a.beside + a.taken}
+	a.branches = append(a.branches, branch)
+	return branch
 }
 
 // Take sets bytes aside if they fit the limit.
@@ -74,6 +85,9 @@ func (a *Account) Await(ctx context.Context, bytes int) error {
 func (a *Account) Release() {
 	if a == nil {
 		return
+	}
+	for _, branch := range a.branches {
+		branch.Release()
 	}
 	a.budget.Give(a.taken)
 	if a.overdrawn {

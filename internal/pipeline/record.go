@@ -48,7 +48,7 @@ func (a *attempt) describe(received time.Time) telemetry.Attempt {
 	described := telemetry.Attempt{
 		Target: a.client.Name, Provider: a.client.Provider.Name, Model: a.ticket.Pattern(), Kind: a.kind, Translated: a.translatedTo,
 		Started: since(received, a.startedAt), Connected: since(received, a.trace.Connected), FirstToken: since(received, a.answeredAt), Ended: since(received, a.endedAt),
-		Reused: a.trace.Reused, Result: a.outcome.Result, Status: a.trace.Status, Relayed: a.won && a.answer != nil,
+		Replica: a.trace.Replica, Reused: a.trace.Reused, Result: a.outcome.Result, Status: a.trace.Status, Relayed: a.won && a.answer != nil,
 	}
 	if a.failure != nil && !a.failure.Cancelled {
 		described.Cause = string(a.failure.Cause)

@@ -21,7 +21,7 @@ func (c *contest) reopen(ctx context.Context, race *admission.Race, last admissi
 		// If there was one, its answer was held back and the client has seen nothing.
 	case w.answer != nil && w.answer.Withheld != nil && w.panicked == nil:
 		// A target that has just kept the caller waiting in vain is not given the chance again.
-		stalled := w.failure.Cause == wire.TimedOut
+		stalled := w.failure.Cause == wire.TimedOut && !w.failure.OneReplica
 		only = c.targetsThat(nil, func(client *upstream.Client) bool { return client.Resume != "" && (client != w.client || !stalled) })
 		c.broken, c.winner = w, nil
 	default:

@@ -10,6 +10,8 @@ import (
 // Meter follows one call. It is safe for concurrent use, and a nil one takes reports and drops them.
 type Meter struct {
 	origin time.Time
+	// beside, if set, gets every report too.
+	beside *Meter
 	// These count from origin. silentSince is notAwaited while the relay is busy with its caller, and advancedAt 0 before any progress.
 	silentSince, advancedAt atomic.Int64
 	outputs, thoughtAt      atomic.Int64
@@ -21,9 +23,15 @@ const notAwaited = -1
 // Start begins the wait for the target. It comes before all else.
 func (m *Meter) Start(now time.Time) { m.origin = now }
 
+// Beside has another meter, which may be nil, get every report too. It comes before the first, and returns m.
+func (m *Meter) Beside(other *Meter) *Meter {
+	m.beside = other
+	return m
+}
+
 // Await says that the relay waits for the target, which has been silent since the given time.
 func (m *Meter) Await(since time.Time) {
-	if m != nil {
+	for ; m != nil; m = m.beside {
 		m.silentSince.Store(int64(max(0, since.Sub(m.origin))))
 	}
 }
@@ -31,7 +39,7 @@ func (m *Meter) Await(since time.Time) {
 // Advance says that the target has made progress, in so many events of output, and ends the wait.
 // thinking says that a block of reasoning is open.
 func (m *Meter) Advance(outputs int, thinking bool, now time.Time) {
-	if m != nil {
+	for ; m != nil; m = m.beside {
 		m.silentSince.Store(notAwaited)
 		m.advancedAt.Store(int64(max(1, now.Sub(m.origin))))
 		m.outputs.Add(int64(outputs))
@@ -44,7 +52,7 @@ func (m *Meter) Advance(outputs int, thinking bool, now time.Time) {
 
 // SetRescuable says whether the answer could go on elsewhere, unseen, if it broke now.
 func (m *Meter) SetRescuable(rescuable bool) {
-	if m != nil {
+	for ; m != nil; m = m.beside {
 		m.rescuable.Store(rescuable)
 	}
 }

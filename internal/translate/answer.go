@@ -38,6 +38,7 @@ type renderer interface {
 	finish(a *Answer)
 	ping(a *Answer)
 	whole(a *Answer)
+	clone() renderer
 }
 
 type blockKind uint8
@@ -83,11 +84,12 @@ type usage struct{ input, cacheRead, cacheWrite, output, reasoning int }
 
 // Answer translates one answer, whole or event by event. After an error it gives nothing more.
 type Answer struct {
-	parser   parser
-	renderer renderer
-	doc      document
-	out      output
-	err      error
+	parser    parser
+	renderer  renderer
+	newParser func() parser
+	doc       document
+	out       output
+	err       error
 
 	id, issuer string
 	created    int

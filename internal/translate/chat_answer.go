@@ -150,6 +150,8 @@ type chatRenderer struct {
 
 func newChatRenderer(r *request) renderer { return &chatRenderer{wantsUsage: r.wantsUsage} }
 
+func (c *chatRenderer) clone() renderer { return new(*c) }
+
 var chatFinishReasons = [...]string{stopEnd: "stop", stopSequence: "stop", stopCalls: "tool_calls", stopLength: "length", stopRefusal: "content_filter"}
 
 var chatTextFields = [...]string{textBlock: "content", refusalBlock: "refusal", reasoningBlock: "reasoning_content"}

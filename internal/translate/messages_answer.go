@@ -138,6 +138,8 @@ type messagesRenderer struct{}
 
 func newMessagesRenderer(*request) renderer { return messagesRenderer{} }
 
+func (m messagesRenderer) clone() renderer { return m }
+
 var messagesStopReasons = [...]string{stopEnd: "end_turn", stopSequence: "stop_sequence", stopCalls: "tool_use", stopLength: "max_tokens", stopRefusal: "refusal"}
 
 // message leaves the list of its content open.

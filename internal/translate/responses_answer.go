@@ -15,6 +15,8 @@ type responsesRenderer struct {
 	sequence int
 }
 
+func (r *responsesRenderer) clone() renderer { return new(*r) }
+
 // repeatedSettings are those members, each with its value where the request has none.
 var repeatedSettings = [][2]string{
 	{"instructions", "null"}, {"max_output_tokens", "null"}, {"metadata", "{}"}, {"parallel_tool_calls", "true"},

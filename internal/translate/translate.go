@@ -148,13 +148,23 @@ func (s *Source) Write(empty []byte, target Target) []byte {
 func (s *Source) NewAnswer(target Target, id string, now time.Time) *Answer {
 	r := s.read(target.Ignore)
 	return &Answer{
-		parser:   dialects[target.API].newParser(),
+		parser: dialects[target.API].newParser(), newParser: dialects[target.API].newParser,
 		renderer: dialects[s.api].newRenderer(r),
 		id:       id, created: int(now.Unix()), model: quoted(target.Model), issuer: issuerTag(target.Issuer),
 		streamed: r.stream, keepsText: !r.stream || s.api == wire.Responses,
 		// The seam of a resumed answer must see all that comes.
 		hidesReasoning: r.reasoning.hidden && !target.Resuming, dropsBlankText: s.api == wire.Messages && !target.Resuming,
 	}
+}
+
+// Clone copies an answer that has had no event, for a second call. Nil gives nil.
+func (a *Answer) Clone() *Answer {
+	if a == nil {
+		return nil
+	}
+	own := *a
+	own.parser, own.renderer = a.newParser(), a.renderer.clone()
+	return &own
 }
 
 func (s *Source) read(ignore []string) *request {

@@ -52,6 +52,12 @@ type Call struct {
 	Trace *Trace
 	// Progress, if set, follows a stream as it comes.
 	Progress *progress.Meter
+	// NoBackup forbids running it at two of the target's replicas at once.
+	NoBackup bool
+
+	// replica is the address to send it to, and fault the injected one that hits it. Either may be unset.
+	replica string
+	fault   *injection
 }
 
 // CallerKey is a caller's own key for a provider.
@@ -68,6 +74,8 @@ type Trace struct {
 	Reused    bool
 	// Repeats counts the times that the request was sent again within the call.
 	Repeats int
+	// Replica is the address of the one that answered, or failed. It is empty for a target without replicas.
+	Replica string
 	// Malformed counts the events that were not valid JSON.
 	Malformed int
 	// HeldBack is the time that an injected fault took before that.
@@ -83,10 +91,20 @@ var errNoContinuation = errors.New("the target had nothing to add to the answer"
 
 // Send returns once the answer has really begun, or has failed. The caller closes the answer's body.
 func (c *Client) Send(ctx context.Context, call Call) (*Answer, *Failure) {
-	request := call.Request
 	if call.Trace == nil {
 		call.Trace = new(Trace)
 	}
+	call.fault = c.Faults.draw(c.Name)
+	if c.Replicas != nil {
+		return c.sendToReplicas(ctx, call)
+	}
+	return c.send(ctx, call)
+}
+
+// send makes one exchange with one server.
+func (c *Client) send(ctx context.Context, call Call) (*Answer, *Failure) {
+	request := call.Request
+	call.Trace.Replica = call.replica
 	continues := call.Transcript != nil && call.Transcript.Joining()
 	x := &exchange{client: c, targetAPI: request.API, callerAPI: cmp.Or(call.CallerAPI, request.API)}
 	pieces, fits := x.adapt(call)
@@ -155,7 +173,7 @@ func (x *exchange) newRequest() *http.Request {
 		request.GetBody, request.ContentLength = x.sent.open, x.sent.size
 		request.Body, _ = x.sent.open() // it fails only after the round trip
 	}
-	return request
+	return aim(request, x.call.replica)
 }
 
 // transmit sends a request once more if a kept connection turns out to be closed.

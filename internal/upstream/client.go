@@ -27,6 +27,8 @@ type Client struct {
 	*config.Endpoint
 	// Faults is nil unless the configuration enables injection. Set it before the first call.
 	Faults *Faults
+	// Replicas is nil unless the target has them.
+	Replicas *Replicas
 
 	pool    *pool
 	poolKey poolKey
@@ -53,24 +55,26 @@ func NewClient(ctx caddy.Context, endpoint *config.Endpoint) (*Client, error) {
 			c.inURL = c.inURL.with(values[0])
 		}
 	}
+	if endpoint.Replicas != nil {
+		if c.Replicas, err = newReplicas(ctx, endpoint.Replicas, &p.replicas); err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+	}
 	return c, nil
 }
 
 // Close lets go of the connections and the credential. Calls under way still finish.
 func (c *Client) Close() error {
+	if c.Replicas != nil {
+		c.Replicas.Close()
+	}
 	_, err := pools.Delete(c.poolKey)
 	return errors.Join(err, c.releaseSource())
 }
 
 // Address is the target's host and port.
 func (c *Client) Address() string {
-	port := c.URL.Port()
-	if port == "" {
-		if port = "80"; c.URL.Scheme == "https" {
-			port = "443"
-		}
-	}
-	return net.JoinHostPort(c.URL.Hostname(), port)
+	return net.JoinHostPort(c.URL.Hostname(), config.PortOf(c.URL))
 }
 
 // LogFailure says why an attempt failed: as a warning now and then, and

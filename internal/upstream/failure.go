@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/translate"
@@ -37,11 +39,13 @@ type Failure struct {
 	// CallersOwn says that a passthrough target refused the caller's key, or that the key has no
 	// quota left. The client gets the provider's error as it is.
 	CallersOwn bool
+	// OneReplica says that an answer broke at a replica whose siblings are well. It is set once the body is closed.
+	OneReplica bool
 
+	// unconnected says that no connection could be made, and refused that nothing listened at the address.
+	unconnected, refused bool
 	// declined says that the target would not take this call, which is nothing against it and starts no cooldown.
 	declined bool
-	// refused says that nothing listened at the address.
-	refused bool
 }
 
 // Error describes the failure without the provider's text.
@@ -79,7 +83,7 @@ func (f *Failure) Outcome() admission.Outcome {
 	if f.Cancelled {
 		result = admission.Cancelled
 	}
-	return admission.Outcome{Result: result, Unexplained: f.Unexplained, RetryAfter: f.RetryAfter, Cause: f.brief(), Refused: f.refused}
+	return admission.Outcome{Result: result, Unexplained: f.Unexplained, RetryAfter: f.RetryAfter, Cause: f.brief(), Refused: f.refused, OneReplica: f.OneReplica}
 }
 
 // brief names the failure for an operator, without the provider's text.
@@ -126,6 +130,7 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 	}
 	failure := observed(cause, errors.New(string(x.secrets.scrub([]byte(err.Error())))))
 	failure.refused = cause == wire.Unreachable && errors.Is(err, syscall.ECONNREFUSED)
+	_, failure.unconnected = errors.AsType[reverseproxy.DialError](err)
 	return failure
 }
 

@@ -113,23 +113,31 @@ func (fs *Faults) find(target string, now time.Time) (injection, bool) {
 	return injection{}, false
 }
 
+// draw returns the fault that hits an attempt, or nil.
+func (fs *Faults) draw(target string) *injection {
+	if fs == nil {
+		return nil
+	}
+	if fault, active := fs.find(target, time.Now()); active && rand.Float64() < fault.Share {
+		return &fault
+	}
+	return nil
+}
+
 // roundTrip sends the request, unless an injected fault answers in the target's place.
 func (x *exchange) roundTrip(request *http.Request) (*http.Response, error) {
-	if x.client.Faults == nil {
-		return x.transmit(request)
-	}
-	now := time.Now()
-	if fault, active := x.client.Faults.find(x.client.Name, now); active && rand.Float64() < fault.Share {
+	if fault := x.call.fault; fault != nil {
 		switch fault.Kind {
 		case FaultUnavailable:
 			return injectedUnavailable(x.targetAPI), nil
 		case FaultReset:
 			return nil, fmt.Errorf("injected fault: %w", syscall.ECONNRESET)
 		}
+		began := time.Now()
 		if err := fault.holdBack(x.ctx); err != nil {
 			return nil, err
 		}
-		x.call.Trace.HeldBack = time.Since(now)
+		x.call.Trace.HeldBack = time.Since(began)
 	}
 	return x.transmit(request)
 }

@@ -36,6 +36,15 @@ func (c *Client) newGet(ctx context.Context, path string) *http.Request {
 }
 
 func (c *Client) getOwn(request *http.Request) (*http.Response, error) {
+	if c.Replicas != nil {
+		return c.getFromAny(request)
+	}
+	return c.getAt(request, "")
+}
+
+// getAt asks one replica, or the target itself if the address is empty.
+func (c *Client) getAt(request *http.Request, address string) (*http.Response, error) {
+	request = aim(request, address)
 	if err := c.authorize(request); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"github.com/tidwall/gjson"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/replica"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 )
 
@@ -43,6 +44,8 @@ type pool struct {
 	// aside reaches gauges and dependencies on other origins.
 	aside      *http.Transport
 	open, busy atomic.Int64
+	// replicas lives as long as the connections to them do.
+	replicas replica.Ledger
 }
 
 // Destruct implements caddy.Destructor.

@@ -53,6 +53,19 @@ type part struct {
 	foreign bool
 }
 
+// Clone copies a transcript that has recorded nothing of its own part, for a second call. Nil gives nil.
+func (t *Transcript) Clone() *Transcript {
+	if t == nil {
+		return nil
+	}
+	own := *t
+	own.text, own.identity = slices.Clip(t.text), slices.Clip(t.identity)
+	if t.seam != nil {
+		own.seam = new(*t.seam)
+	}
+	return &own
+}
+
 // Closed reports whether nothing that may yet come could be continued.
 func (t *Transcript) Closed() bool { return t.closed }
 

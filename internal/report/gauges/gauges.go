@@ -44,6 +44,7 @@ var (
 	inFlight        = describe("in_flight", "This instance's attempts under way.", "target")
 	connectionsOpen = describe("connections_open", "Connections that are open to the target.", "target")
 	connectionsBusy = describe("connections_busy", "Open connections that are in use.", "target")
+	replicas        = describe("replicas", "The target's replicas, by state.", "target", "state")
 	drained         = describe("drained", "1 while an operator has the target drained.", "target")
 	injectedFault   = describe("injected_fault_ratio", "The share of attempts that get an injected fault, while there is one.", "target", "kind")
 

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/admission/replica"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 )
 
@@ -94,6 +95,11 @@ func (s scrape) target(t status.Target) {
 	s.gauge(connectionsOpen, float64(t.Connections.Open), t.Name)
 	s.gauge(connectionsBusy, float64(t.Connections.Busy), t.Name)
 	s.flag(drained, t.Drained, t.Name)
+	if t.Replicas != nil {
+		for _, state := range replica.States {
+			s.gauge(replicas, float64(t.CountReplicas(state)), t.Name, string(state))
+		}
+	}
 	if t.Fault != nil {
 		s.gauge(injectedFault, t.Fault.Share, t.Name, t.Fault.Kind)
 	}

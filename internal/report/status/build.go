@@ -28,6 +28,8 @@ type Inputs struct {
 	Jobs        jobs.Stats
 	Store       Store
 	Connections func(target string) (open, busy int)
+	// Replicas gives nil for a target that is one server.
+	Replicas func(target string) []Replica
 }
 
 // Build describes the present. It changes nothing.
@@ -111,6 +113,9 @@ func (in Inputs) targets(lineups []Lineup, now time.Time) []Target {
 		}
 		if in.Connections != nil {
 			target.Connections.Open, target.Connections.Busy = in.Connections(t.Name)
+		}
+		if in.Replicas != nil {
+			target.Replicas = in.Replicas(t.Name)
 		}
 		return target
 	})

@@ -157,6 +157,8 @@ type Target struct {
 	InFlight    int         `json:"in_flight"`
 	Capacity    int         `json:"capacity"`
 	Connections Connections `json:"connections"`
+	// Replicas is absent for a target that is one server.
+	Replicas []Replica `json:"replicas,omitzero"`
 }
 
 // Fault is a failure injected into a share of a target's attempts.

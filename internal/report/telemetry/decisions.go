@@ -17,6 +17,9 @@ const (
 	// KindFaultInjected and KindFaultCleared record an operator's rehearsal.
 	KindFaultInjected = "fault_injected"
 	KindFaultCleared  = "fault_cleared"
+	// KindReplicaAside and KindReplicaBack concern one replica of a target, which their reason names.
+	KindReplicaAside = "replica_aside"
+	KindReplicaBack  = "replica_back"
 )
 
 // DecisionLevel is the attention that a change of state needs.
@@ -24,7 +27,7 @@ func DecisionLevel(decision admission.Decision) zapcore.Level {
 	switch decision.Kind {
 	case "held":
 		return zapcore.ErrorLevel // it will not mend without an operator
-	case string(admission.Excluded), "cooldown", "drained", KindDegraded, KindFaultInjected:
+	case string(admission.Excluded), "cooldown", "drained", KindDegraded, KindFaultInjected, KindReplicaAside:
 		return zapcore.WarnLevel
 	}
 	return zapcore.InfoLevel

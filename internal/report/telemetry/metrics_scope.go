@@ -58,7 +58,7 @@ var (
 	outcomes    = []Outcome{Answered, Replied, Queued, Refused, ClientLeft, Failed, Cut}
 	targetKinds = []string{
 		string(admission.Excluded), string(admission.Recovering), string(admission.Admitted),
-		"cooldown", "held", "limited", "shifted", "checked", "drained", "undrained", KindFaultInjected, KindFaultCleared,
+		"cooldown", "held", "limited", "shifted", "checked", "drained", "undrained", KindFaultInjected, KindFaultCleared, KindReplicaAside, KindReplicaBack,
 	}
 )
 

@@ -86,6 +86,8 @@ func PercentileOf(objective admission.Objective) string {
 // Attempt is one try at one target. Its times count from the request's Received, and are 0 for what never happened.
 type Attempt struct {
 	Target string `json:"target"`
+	// Replica is the address of the one that answered or failed, if the target has replicas.
+	Replica string `json:"replica,omitempty"`
 	// Provider is the target's preset, and Model the configured pattern.
 	Provider string `json:"provider"`
 	Model    string `json:"model"`
