@@ -44,7 +44,7 @@ func (a *App) statusInputs(now time.Time) status.Inputs {
 	g := a.gateway
 	inputs := status.Inputs{
 		Config: g.Config, Router: g.Router, Faults: a.faults(), History: &process.history,
-		Degraded: g.Degraded(now), Jobs: g.Jobs.Stats(), Store: status.Store{Kind: a.durable.Kind},
+		Degraded: g.Degraded(now), Jobs: g.Jobs.Stats(), Book: g.Book, Store: status.Store{Kind: a.durable.Kind},
 		Connections: func(target string) (open, busy int) { return g.Clients[target].Connections() },
 		Replicas:    func(target string) []status.Replica { return status.Replicas(g.Clients[target], now) },
 	}

@@ -83,14 +83,15 @@ func (a *App) Provision(ctx caddy.Context) error {
 	if a.durable, err = durable.Acquire(resolved.Store, log); err != nil {
 		return fmt.Errorf("store: %w", err)
 	}
-	router, err := process.ledger.Bind(resolved.Policy, admission.Listener{OnDecision: a.decided, OnCooldown: a.durable.Cooldown})
+	book := a.durable.Spend.Open(resolved.Spend)
+	router, err := process.ledger.Bind(book.Fund(resolved.Policy), admission.Listener{OnDecision: a.decided, OnCooldown: a.durable.Cooldown})
 	if err != nil {
 		return err
 	}
 	a.ctx, a.latest, a.ready = ctx, make(map[*caddyhttp.Server]*pipeline.Proxy), sync.OnceFunc(a.prepare)
 	a.gateway = &pipeline.Gateway{
 		Config: resolved, Router: router, Clients: make(map[string]*upstream.Client),
-		Memory: &process.memory, Underway: &process.underway, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins,
+		Memory: &process.memory, Underway: &process.underway, Modes: pipeline.AcquireModes(resolved), Jobs: a.durable.Jobs, Pins: a.durable.Pins, Book: book,
 		Log: log, OnRequest: finished, OnDecision: a.decided,
 	}
 	for name, endpoint := range resolved.Endpoints {
@@ -150,7 +151,7 @@ func (a *App) prepare() {
 }
 
 func (a *App) storeUser() durable.User {
-	return durable.User{Config: a.gateway.Config, Router: a.gateway.Router, Runner: a.gateway}
+	return durable.User{Config: a.gateway.Config, Router: a.gateway.Router, Runner: a.gateway, Book: a.gateway.Book, OnDecision: a.decided}
 }
 
 // Start begins to watch the targets and to work on jobs.
@@ -168,7 +169,7 @@ func (a *App) Start() error {
 			return err
 		}
 		options := probes.Options{
-			Monitor: monitor, Client: probes.Upstream{Client: client},
+			Monitor: monitor, Client: probes.Upstream{Client: client, Prices: a.gateway.Book.Target(target.Name)},
 			MetricsURL: client.MetricsURL, DependsOn: client.DependsOn,
 			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(), Replicas: a.replicasOf(client),
 			OnError: func(err error) {

@@ -47,6 +47,7 @@ func parseTarget(s statement, at place) (config.Target, error) {
 		{usage: "depends_on URL...", repeats: true, parse: appendWords(&t.DependsOn)},
 		{usage: "label KEY VALUE", field: "labels", repeats: true, parse: setPair(&t.Labels, strings.TrimSpace)},
 		replicasOption(&t.Replicas),
+		budgetOption(&t.Budgets),
 		probeOption(&t.Probe),
 		{usage: "transport http", nests: true, parse: setTransport(&t.Transport)},
 	})
@@ -63,6 +64,7 @@ func addModel(models *[]config.Model) func(statement, place) error {
 			{usage: "apis API...", parse: setWords(&m.APIs)},
 			{usage: "capacity N", parse: setOptionalInt(&m.Capacity)},
 			{usage: "context_window TOKENS", parse: setOptionalInt(&m.ContextWindow)},
+			priceOption(&m.Price),
 		})
 		*models = append(*models, m)
 		return err

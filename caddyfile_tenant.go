@@ -16,6 +16,8 @@ func parseTenant(s statement, at place) (config.TenantOptions, error) {
 		{usage: "classes CLASS...", parse: setWords(&t.Classes)},
 		{usage: "models NAME...", repeats: true, parse: appendWords(&t.Models)},
 		{usage: "workspace NAME", parse: setText(&t.Workspace)},
+		budgetOption(&t.Budgets),
+		rateLimitOption(&t.RateLimits),
 	})
 	return t, err
 }

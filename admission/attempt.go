@@ -39,6 +39,9 @@ type Attempt struct {
 	// timeout bounds a probe's wait.
 	timeout time.Duration
 
+	// release gives back the money reserved for it, if there is any.
+	release func()
+
 	// rejection is set while its blame is in question, and abandon until its call has been given up.
 	rejection *liveness.Rejection
 	abandon   atomic.Pointer[func()]
@@ -98,6 +101,9 @@ func (r *Race) start(b *backend, now time.Time) Step {
 	a.race, a.waits, a.streamed, a.reduced, a.promptTokens = r, true, q.Stream, q.Reduced, q.PromptTokens
 	if q.objective != nil {
 		a.pace = q.paceAt(b)
+	}
+	if b.target.Purse != nil && !q.Free {
+		a.release = b.target.Purse.Reserve(q.purchase(b), now)
 	}
 	q.attempts = append(q.attempts, a)
 	b.quotas.Spend(a.quota, q.tokens())
@@ -218,6 +224,9 @@ func (a *Attempt) finish(outcome Outcome, now time.Time) {
 	a.result = outcome.Result
 	if a.result == "" {
 		a.result = Cancelled
+	}
+	if a.release != nil {
+		a.release()
 	}
 	b.deployment.running.Remove(a.running)
 	for _, slots := range b.bothSlots() {

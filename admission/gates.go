@@ -20,16 +20,18 @@ type verdict string
 const (
 	pass verdict = "pass"
 
-	wrongAPI      verdict = "api"
-	unsupported   verdict = "unsupported"
-	requirement   verdict = "requirement"
-	needsKey      verdict = "credential"
-	lacksState    verdict = "state"
-	wrongRegion   verdict = "region"
-	noFailover    verdict = "no_failover"
-	useOn         verdict = "use_on"
-	contextWindow verdict = "context_window"
-	drained       verdict = "drained"
+	wrongAPI       verdict = "api"
+	unsupported    verdict = "unsupported"
+	requirement    verdict = "requirement"
+	needsKey       verdict = "credential"
+	lacksState     verdict = "state"
+	wrongRegion    verdict = "region"
+	noFailover     verdict = "no_failover"
+	useOn          verdict = "use_on"
+	contextWindow  verdict = "context_window"
+	drained        verdict = "drained"
+	budgetSpent    verdict = "budget"
+	budgetReserved verdict = "budget_reserved"
 
 	dependency   verdict = "dependency"
 	noCredential verdict = "no_credential"
@@ -83,6 +85,10 @@ func policyGate(s *snapshot, q *query) verdict {
 		return contextWindow
 	case s.drained:
 		return drained
+	case s.funds == Spent:
+		return budgetSpent
+	case s.funds == Committed:
+		return budgetReserved
 	}
 	return pass
 }

@@ -49,6 +49,8 @@ type Target struct {
 	// Passthrough says that callers bring their own keys. The target is never
 	// probed, and what it says of a key binds only that Request.Credential.
 	Passthrough bool
+	// Purse is nil for a target with no budget.
+	Purse Purse
 }
 
 // Model is what a target serves under one name.

@@ -74,7 +74,7 @@ func (m *Monitor) NextProbe(now time.Time) (Probe, bool) {
 		}
 		b.reviewLiveness(now)
 		// One probe at a time waits for its first token.
-		if !m.target.probed() || b.deployment.probing.unanswered > 0 {
+		if !m.target.probed() || b.deployment.probing.unanswered > 0 || !b.affordsProbe(now) {
 			continue
 		}
 		if probe, due := b.probeOnDemand(now); due {
@@ -134,6 +134,9 @@ func (b *backend) startProbe(plan probePlan, now time.Time) Probe {
 	a, p := b.occupy(limit.Key{Model: plan.model}, plan.api, now), &b.deployment.probing
 	if !stats.Within(p.startedAt, now, b.target.probeMemory()) && plan.unobserved {
 		p.burst = 0
+	}
+	if purse := b.target.Purse; purse != nil {
+		a.release = purse.Reserve(b.probePurchase(), now)
 	}
 	a.timeout = plan.timeout + a.setup + a.grace
 	b.deployment.liveness.ProbeSent(a.clockStart())

@@ -32,7 +32,7 @@ type Step struct {
 	Attempt  *Attempt
 	Until    time.Time
 	Shortage Shortage
-	// RetryAfter is when the first cooldown ends, with AllCooling.
+	// RetryAfter is when the first cooldown ends, with AllCooling, or the first budget renews, with OverBudget.
 	RetryAfter time.Duration
 	// Hedge marks a Start beside, or in place of, a slow attempt.
 	Hedge bool
@@ -190,7 +190,7 @@ func (r *Race) leads(chosen *candidate, all candidates) bool {
 			return false
 		}
 	}
-	return len(r.q.attempts) == 0 && !chosen.status.Recovering && !chosen.deployment.servedAt.Before(chosen.cooldown.Until)
+	return len(r.q.attempts) == 0 && !r.q.Free && !chosen.status.Recovering && !chosen.deployment.servedAt.Before(chosen.cooldown.Until)
 }
 
 // draw takes a hedge or a repeat from the budget, if there is one.

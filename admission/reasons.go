@@ -9,7 +9,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 )
 
-func (c *candidate) policyReason(q *query) string {
+func (c *candidate) policyReason(q *query, now time.Time) string {
 	switch c.policy {
 	case wrongAPI:
 		return fmt.Sprintf("it speaks %s, not %s", strings.Join(c.model.APIs, ", "), q.API)
@@ -32,6 +32,8 @@ func (c *candidate) policyReason(q *query) string {
 		return fmt.Sprintf("about %d prompt tokens cannot fit its window of %d", q.PromptTokens, c.model.ContextWindow)
 	case drained:
 		return "an operator has drained it"
+	case budgetSpent, budgetReserved:
+		return c.target.Purse.Refusal(q.purchase(c.backend), now)
 	}
 	return "it serves the model and API, and no rule forbids it"
 }

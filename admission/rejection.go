@@ -65,7 +65,7 @@ func (d *deployment) questioned() *Attempt {
 func (b *backend) canProbe(spare int, now time.Time) bool {
 	p := &b.deployment.probing
 	cooldown := b.quotas.Cooldown(limit.Key{Model: b.upstreamName(b.route.traffic.model)})
-	return b.target.probed() && !p.useless && (!cooldown.Running(now) || cooldown.Held) && (p.unanswered > 0 || min(b.freeSlots(now))+spare > 0)
+	return b.target.probed() && !p.useless && (!cooldown.Running(now) || cooldown.Held) && (p.unanswered > 0 || min(b.freeSlots(now))+spare > 0 && b.affordsProbe(now))
 }
 
 // settleDoubts takes the end of a probe.

@@ -18,6 +18,9 @@ type Request struct {
 	Untimed bool
 	// PromptTokens is an estimate. MaxOutput is 0 when the caller set no limit.
 	PromptTokens, MaxOutput int
+	// Answers counts the texts asked for. Free marks a call that costs nothing, which no budget stops.
+	Answers int
+	Free    bool
 	// Conversation keeps turns together, for the target's prompt cache.
 	Conversation uint64
 	// SameRegion keeps the request in the local region. NoFailover keeps it on one of the best-placed targets.

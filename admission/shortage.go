@@ -18,6 +18,7 @@ const (
 	Forbidden       Shortage = "forbidden"
 	Unsupported     Shortage = "unsupported"
 	PromptTooLong   Shortage = "prompt_too_long"
+	OverBudget      Shortage = "over_budget"
 	AllDrained      Shortage = "all_drained"
 	NoneAdmitted    Shortage = "none_admitted"
 	AllFull         Shortage = "all_full"
@@ -62,7 +63,9 @@ func (r *Race) exhausted(all candidates, now time.Time) Step {
 	step := Step{Action: Exhausted, Shortage: AttemptsAllUsed}
 	switch {
 	case allowed == 0 && len(q.attempts) == 0:
-		step.Shortage = all.refusal()
+		if step.Shortage = all.refusal(); step.Shortage == OverBudget {
+			step.RetryAfter = all.firstRenewal()
+		}
 	case allowed > 0 && paused == allowed:
 		step.Shortage, step.RetryAfter = AllCooling, firstEnd.Sub(now)
 	case len(q.attempts) >= q.class.MaxAttempts:
@@ -78,6 +81,8 @@ func (r *Race) exhausted(all candidates, now time.Time) Step {
 func (all candidates) refusal() Shortage {
 	some := func(v verdict) bool { return slices.ContainsFunc(all, func(c candidate) bool { return c.policy == v }) }
 	switch {
+	case some(budgetSpent), some(budgetReserved):
+		return OverBudget
 	case some(drained):
 		return AllDrained
 	case some(contextWindow):

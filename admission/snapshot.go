@@ -23,6 +23,9 @@ type snapshot struct {
 	// displaced holds the reasons for which the better-placed targets are passed over.
 	displaced              Displacement
 	drained, calledTooLong bool
+	// renewsIn is how long funds stay Spent.
+	funds    Funds
+	renewsIn time.Duration
 
 	dependency, credential string
 	cooldown               limit.Cooldown
@@ -82,6 +85,7 @@ func (q *query) candidates(now time.Time) (all candidates, away bool) {
 		c := &all[i]
 		c.backend, c.tried, c.displaced, c.drained = b, q.lastAttemptAt(b.target), displaced, *b.target.drained
 		c.place(q, home)
+		c.readFunds(q, now)
 		c.readReadiness(q, now)
 		c.readTail(q, shiftedAt, now)
 		c.readCapacity(q, &demand, now)
@@ -90,8 +94,8 @@ func (q *query) candidates(now time.Time) (all candidates, away bool) {
 			c.readLooserTail(q, now)
 			c.verdicts = judge(&c.snapshot, q)
 		}
-		// A drained target is still home, so that its drain widens nothing.
-		if home == nil && (c.policy == pass || c.policy == drained) {
+		// A target that is drained or has no money is still home, so that this widens nothing.
+		if home == nil && (c.policy == pass || c.suspended() || c.policy == budgetReserved) {
 			home = b
 		}
 		away = away && (!c.home || !c.fits() && (c.policy != pass || !c.closedTo(q)))
@@ -185,16 +189,21 @@ func (c *candidate) readCapacity(q *query, demand *projections, now time.Time) {
 		c.usableSlots(now) == limit.Unlimited && t.jobs.Running() >= t.jobs.Limit())
 }
 
+// suspended reports that policy would allow the target, but for a drain or a spent budget.
+func (c *candidate) suspended() bool { return c.policy == drained || c.policy == budgetSpent }
+
 // closedTo reports that the target is closed to this request, though not to its class.
 func (c *candidate) closedTo(q *query) bool {
-	return c.policy != pass && c.policy != drained || c.readiness == cooling && (c.config.Passthrough || q.ServiceTier != "")
+	return c.policy != pass && !c.suspended() || c.readiness == cooling && (c.config.Passthrough || q.ServiceTier != "")
 }
 
 // displacement says why traffic passes over this target.
 func (c *candidate) displacement() Displacement {
 	switch {
-	case c.policy == drained, c.policy == lacksState && c.tried != nil:
+	case c.suspended(), c.policy == lacksState && c.tried != nil:
 		return OnFailure
+	case c.policy == budgetReserved:
+		return OnFull
 	case c.policy != pass, c.tried != nil && c.tried.result == TooLong:
 		return 0
 	case c.tried != nil && c.tried.result != "" && c.tried.result != Cancelled, c.broken(), c.dead:

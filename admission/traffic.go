@@ -144,7 +144,7 @@ func (rt *route) project(now time.Time) []int {
 // room is the number of slots that the class could use here.
 func (b *backend) room(now time.Time) int {
 	d := b.deployment
-	if b.breaker.Excluded() || b.target.dependency != "" || b.target.credential != "" || *b.target.drained || d.stalled() ||
+	if b.breaker.Excluded() || b.target.dependency != "" || b.target.credential != "" || *b.target.drained || b.spentOnClass(now) || d.stalled() ||
 		b.quotas.Cooldown(limit.Key{Model: b.upstreamName(b.route.traffic.model)}).Running(now) ||
 		b.rank > 0 && !b.carries(now) && b.measureFit(b.route.class.objectives, allowances{leeway: 1, auto: b.route.traffic.autoLimit}, now).slack < 0 {
 		return 0
@@ -163,7 +163,7 @@ func (rt *route) noteLeader(chosen *candidate, all candidates, now time.Time) {
 	}
 	d := Decision{Kind: "shifted", Class: rt.class.Name, From: t.leader}
 	if at := slices.IndexFunc(all, func(c candidate) bool { return c.target.Name == t.leader }); at >= 0 {
-		if old := &all[at]; t.leaderRank == chosen.rank && !old.drained && !old.status.Excluded {
+		if old := &all[at]; t.leaderRank == chosen.rank && !old.drained && old.funds != Spent && !old.status.Excluded {
 			return
 		}
 		d.Gate = all[at].failedGate()

@@ -111,7 +111,7 @@ func (s *scraper) repeat(t *testing.T, traffic func(), effects ...string) {
 func TestDashboardAndRulesAgainstPrometheus(t *testing.T) {
 	folder := filepath.Join(testenv.Root(t), "monitoring")
 	first, second := startRegion(t, "", sim.Fault{}), startRegion(t, "", sim.Fault{})
-	p := startMetered(t, outageOptions+meteredTarget("first", first, "model tiny", "capacity 8")+meteredTarget("second", second, "model tiny", "tier 1"))
+	p := startMetered(t, outageOptions+meteredTarget("first", first, "model tiny {\nprice 1 2\n}", "budget 100 per day", "capacity 8")+meteredTarget("second", second, "model tiny", "tier 1"))
 	s := startScraper(t, p, filepath.Join(folder, "alerts.yml"))
 	chat := func() { p.chat(model, true) }
 

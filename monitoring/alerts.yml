@@ -107,6 +107,26 @@ groups:
         annotations:
           summary: "A job of class {{ $labels.class }} has been queued for over an hour."
 
+      # With Redis every instance reports the whole fleet's budgets. Each has a target or a tenant.
+      - alert: LLMBudgetEnding
+        expr: |
+          min by (job, target, tenant, period) (
+            caddy_llm_failover_budget_left > 0
+            and (
+              caddy_llm_failover_budget_left / caddy_llm_failover_budget_limit <= 0.2
+              or predict_linear(caddy_llm_failover_budget_left{period!="hour"}[15m], 3600) < 0
+            )
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "The budget of {{ $labels.target }}{{ $labels.tenant }} for this {{ $labels.period }} is about to end."
+
+      - alert: LLMBudgetSpent
+        expr: min by (job, target, tenant, period) (caddy_llm_failover_budget_left) == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The budget of {{ $labels.target }}{{ $labels.tenant }} for this {{ $labels.period }} is spent."
+
       - alert: LLMStoreDown
         expr: caddy_llm_failover_store_up == 0
         for: 2m

@@ -269,3 +269,33 @@ tests:
           - exp_labels: {severity: critical, class: batch, model: embed}
             exp_annotations: {summary: "Over 1% of the requests of class batch for embed fail or are cut."}
       - {eval_time: 26m, alertname: LLMRequestsFailing, exp_alerts: []}
+
+  - name: a budget that an incident burns, and one that is used slowly
+    interval: 1m
+    input_series:
+      - series: caddy_llm_failover_budget_left{target="paid", period="month"}
+        values: 1000x20 980-20x49 0x10
+      - series: caddy_llm_failover_budget_limit{target="paid", period="month"}
+        values: 1000x200
+      - series: caddy_llm_failover_budget_left{tenant="acme", period="day"}
+        values: 300-1x150
+      - series: caddy_llm_failover_budget_limit{tenant="acme", period="day"}
+        values: 1000x200
+    alert_rule_test:
+      - {eval_time: 20m, alertname: LLMBudgetEnding, exp_alerts: []}
+      - eval_time: 35m
+        alertname: LLMBudgetEnding
+        exp_alerts:
+          - exp_labels: {severity: warning, target: paid, period: month}
+            exp_annotations: {summary: "The budget of paid for this month is about to end."}
+      - {eval_time: 65m, alertname: LLMBudgetSpent, exp_alerts: []}
+      - eval_time: 75m
+        alertname: LLMBudgetSpent
+        exp_alerts:
+          - exp_labels: {severity: critical, target: paid, period: month}
+            exp_annotations: {summary: "The budget of paid for this month is spent."}
+      - eval_time: 105m
+        alertname: LLMBudgetEnding
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: acme, period: day}
+            exp_annotations: {summary: "The budget of acme for this day is about to end."}

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/observe"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -17,23 +18,35 @@ import (
 const answerTime = 30 * time.Second
 
 // Upstream is the Client of a real target.
-type Upstream struct{ *upstream.Client }
+type Upstream struct {
+	*upstream.Client
+	// Prices is nil for a target that has none.
+	Prices *spend.Target
+}
 
 // Infer sends a probe the way of live traffic, and finishes its attempt.
 func (u Upstream) Infer(ctx context.Context, probe admission.Probe) {
+	var trace upstream.Trace
+	var promptTokens int
 	send := func(ctx context.Context, call upstream.Call) (*upstream.Answer, *upstream.Failure) {
+		if u.Prices.Charges(probe.Pattern()) {
+			call.Request = u.AskingUsage(call.Request)
+		}
+		call.Trace, promptTokens = &trace, call.Request.PromptTokens
 		return observe.Send(ctx, u.Client, probe.Attempt, call)
 	}
 	answer, failure := u.ask(ctx, probe.API, probe.Model(), probe.Timeout, send, func(now time.Time) { probe.FirstToken(now) })
 	var outcome admission.Outcome
-	var usage wire.Usage
 	if failure != nil {
 		outcome = failure.Outcome()
 	} else {
-		outcome, usage = answer.Outcome(), answer.Usage
+		outcome, failure = answer.Outcome(), answer.Failure
 	}
+	usage := trace.Usage(answer, failure, promptTokens)
+	cost := u.Prices.Pay(probe.Pattern(), usage, spend.Probe, time.Now())
 	probe.Finish(outcome, time.Now())
 	telemetry.CountProbe(u.Name, outcome.Result, usage)
+	telemetry.CountSpend(u.Name, "", spend.Probe, cost, usage.Estimated)
 }
 
 type sender func(context.Context, upstream.Call) (*upstream.Answer, *upstream.Failure)
@@ -63,8 +76,5 @@ func (u Upstream) ask(ctx context.Context, apiName, model string, timeout time.D
 	_, _ = io.Copy(io.Discard, answer.Response.Body)
 	_ = answer.Response.Body.Close()
 	u.LogFailure("probe broke off", answer.Failure)
-	if answer.Usage.Input == 0 {
-		answer.Usage.Input = request.PromptTokens
-	}
 	return answer, nil
 }

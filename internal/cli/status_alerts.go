@@ -30,6 +30,7 @@ func drawAlerts(s *screen, report status.Report) {
 	}
 	drawDegraded(s, report)
 	drawStranded(s, report.Lineups)
+	drawBudgetAlerts(s, report)
 	if report.Store.Error != "" {
 		alert(s, "STORE FAILING", "%s: %s. Jobs and pinned requests get 503; other traffic goes on.", report.Store.Kind, strings.TrimSuffix(report.Store.Error, "."))
 	}

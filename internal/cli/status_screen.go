@@ -26,6 +26,7 @@ func drawStatus(report status.Report, all bool) *screen {
 
 	drawModels(s, report, all)
 	drawJobs(s, report.Jobs)
+	drawSpend(s, report.Spend, all)
 	drawDecisions(s, report)
 	return s
 }

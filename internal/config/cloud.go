@@ -97,6 +97,14 @@ func (e *Endpoint) TheirName(model string) (name string, served bool) {
 	return "", false
 }
 
+// Pattern gives the target's pattern under which it serves a client's model, or is empty.
+func (e *Endpoint) Pattern(model string) string {
+	if m := e.served(model); m != nil {
+		return m.Pattern
+	}
+	return ""
+}
+
 // served finds the target's entry for a model: that of its exact name, or else of its longest pattern.
 func (e *Endpoint) served(model string) (best *admission.Model) {
 	for i := range e.models {

@@ -48,6 +48,10 @@ type TenantOptions struct {
 	Models []string `json:"models,omitempty"`
 	// Tenants of one workspace may name each other's stored items. Default: the tenant's name.
 	Workspace string `json:"workspace,omitempty"`
+	// Limits on what its answers may cost. Every model that it may use then needs a price. Default: none.
+	Budgets []Budget `json:"budgets,omitempty"`
+	// Limits on its requests and tokens. Default: none.
+	RateLimits []RateLimit `json:"rate_limits,omitempty"`
 }
 
 // Requirement allows only targets whose label, or "region", has one of the values.
@@ -133,6 +137,8 @@ type Target struct {
 	UseOn []string `json:"use_on,omitempty"`
 	// The most requests at once. Default: learned from the time to first token.
 	Capacity *int `json:"capacity,omitempty"`
+	// Limits on what the target may cost. Each of its models then needs a price. Default: none.
+	Budgets []Budget `json:"budgets,omitempty"`
 	// The URL of the server's Prometheus metrics, read for queue gauges.
 	Metrics string `json:"metrics,omitempty"`
 	// URLs that must answer 2xx for the target to be used.
@@ -157,6 +163,8 @@ type Model struct {
 	Capacity *int `json:"capacity,omitempty"`
 	// The model's context window, in tokens. Default: unknown.
 	ContextWindow *int `json:"context_window,omitempty"`
+	// What a million tokens cost. Default: none, and nothing is counted.
+	Price *Price `json:"price,omitempty"`
 }
 
 // Transport has the same JSON form as the transport of a stock reverse_proxy.

@@ -45,6 +45,7 @@ func (o *Options) resolve(c checker) (*Resolved, error) {
 	o.resolveClasses(c, r)
 	r.resolveReplicaRules()
 	o.resolveTenants(c, r)
+	o.resolveSpend(c, r)
 	if c.err != nil {
 		return nil, c.err
 	}

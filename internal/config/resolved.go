@@ -11,6 +11,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/degrade"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/translate"
 )
 
@@ -27,6 +28,7 @@ type Resolved struct {
 	// Models lists every configured name and pattern once, sorted.
 	Models []string
 
+	Spend   spend.Plan
 	Tenants map[string]*Tenant
 	// ClientKeyHeader is the canonical name of the header with a tenant's key, or "" for the SDKs' own.
 	ClientKeyHeader string

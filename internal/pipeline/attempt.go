@@ -55,6 +55,7 @@ type attempt struct {
 	startedAt, answeredAt, endedAt time.Time
 	trace                          upstream.Trace
 	outcome                        admission.Outcome
+	bill                           bill
 }
 
 func attemptOf(r *http.Request) *attempt {
@@ -138,6 +139,7 @@ func (a *attempt) finish() {
 	a.memory.Release()
 	c.undecided.Add(-1)
 	a.endedAt = time.Now()
+	a.pay(a.endedAt)
 	a.ticket.Finish(a.outcome, a.endedAt)
 	c.wake()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/exposure"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -37,6 +38,8 @@ type call struct {
 	reply   reply
 	contest contest
 	record  telemetry.Request
+	// tab is nil unless something is counted for the tenant.
+	tab *spend.Tab
 	// answered is the winner, once the request is over.
 	answered *attempt
 }
@@ -92,6 +95,9 @@ func (c *call) serve() (problem *wire.Problem, err error) {
 		c.boundWrites(c.Config.Classes[config.DefaultClass])
 		return serveJob(&c.input, &c.reply, route.name), nil
 	}
+	if problem := c.checkLimits(route); problem != nil {
+		return problem, nil
+	}
 	if problem := c.take(route); problem != nil {
 		return problem, nil
 	}
@@ -101,6 +107,9 @@ func (c *call) serve() (problem *wire.Problem, err error) {
 		return problem, err
 	}
 	if problem := c.bind(c.Pins.Claim); problem != nil {
+		return problem, nil
+	}
+	if problem := c.openTab(); problem != nil {
 		return problem, nil
 	}
 	ctx, cancel := context.WithTimeout(c.Underway.enter(r.Context(), c), c.terms.rules.Timeout)
@@ -167,6 +176,7 @@ func (c *call) bind(locate locator) (problem *wire.Problem) {
 func (c *call) end() {
 	c.payload.drop()
 	c.answered = c.contest.winner
+	c.closeTab()
 	if c.request == nil && c.reply.status < http.StatusBadRequest || c.record.Job && len(c.contest.attempts) == 0 {
 		return // it asked for a list of models or about a job, or a job found no room
 	}

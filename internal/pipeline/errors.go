@@ -48,7 +48,7 @@ func (all attempts) requestIsAtFault(last admission.Step) bool {
 	switch last.Shortage {
 	case admission.UnknownModel, admission.UnsupportedAPI, admission.Unsupported, admission.PromptTooLong, admission.Forbidden:
 		return true
-	case admission.AllFull, admission.AllCooling, admission.AllDrained, admission.NoneAdmitted:
+	case admission.AllFull, admission.AllCooling, admission.AllDrained, admission.OverBudget, admission.NoneAdmitted:
 		return false
 	}
 	return all.mostTelling() != nil && !slices.ContainsFunc(all, func(a *attempt) bool { return a.failed() && !a.blamesRequest() })

@@ -96,6 +96,7 @@ var shortageReasons = map[admission.Shortage]string{
 	admission.AllFull:         "every admitted target is full",
 	admission.AllCooling:      "every target has asked for a pause",
 	admission.AllDrained:      "every target is drained",
+	admission.OverBudget:      "no target has budget left",
 	admission.AttemptsAllUsed: "all attempts fail",
 }
 

@@ -6,6 +6,7 @@
 //	read      the body                   → payload  what is sent
 //	classify  caller, request and rules  → terms    the class, and where it may go
 //	bind      the state that it names    → terms    narrowed to who holds that
+//	limits    the tenant and the terms   → tab      what is reserved of its budgets and rates
 //	service   all these, as an input     → reply    by a contest of attempts, else down the ladder
 //	record    the reply and the attempts → a record for logs, metrics and history
 package pipeline
@@ -24,6 +25,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/pins"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -44,6 +46,8 @@ type Gateway struct {
 	Modes    Modes
 	Jobs     *jobs.Service
 	Pins     *pins.Book
+	// Book is nil without prices and limits.
+	Book *spend.Book
 
 	Log *zap.Logger
 	// OnRequest is given each finished request, and may keep it.

@@ -53,13 +53,9 @@ func (a *attempt) describe(received time.Time) telemetry.Attempt {
 	if a.failure != nil && !a.failure.Cancelled {
 		described.Cause = string(a.failure.Cause)
 	}
-	if a.answer != nil {
-		described.InputTokens, described.OutputTokens = a.answer.Usage.Input, a.answer.Usage.Output
-	}
-	// A target that took the request and did not refuse it has probably read the prompt.
-	if described.InputTokens == 0 && !a.contest.request.API.Auxiliary && (a.trace.Status == http.StatusOK || described.Connected > 0 && a.outcome.Result == admission.Cancelled) {
-		described.InputTokens = a.promptTokens
-	}
+	usage := a.bill.usage
+	described.InputTokens, described.OutputTokens, described.CacheReadTokens, described.CacheWriteTokens = usage.Input, usage.Output, usage.CacheRead, usage.CacheWrite
+	described.Estimated, described.Purpose, described.Cost = usage.Estimated, a.bill.purpose, a.bill.cost
 	return described
 }
 

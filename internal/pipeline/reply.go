@@ -186,6 +186,9 @@ func (r *reply) problem(problem *wire.Problem) {
 		header.Set("Www-Authenticate", "Bearer")
 	}
 	setRetryAfter(header, problem.Status, problem.RetryAfter)
+	if problem.Lasting {
+		header.Set("X-Should-Retry", "false")
+	}
 	r.code = problem.Code
 	r.send(problem.Status, header, r.api.ErrorBody(problem))
 }

@@ -43,7 +43,7 @@ func (g *Gateway) HasRoom(job jobs.Terms) bool {
 		// The job is run to be told so, unless an instance with another configuration or region may yet take it.
 		return !g.Config.Store.Shared()
 	}
-	return g.Router.HasRoom(terms.Request, time.Now())
+	return !g.limitsHold(job) && g.Router.HasRoom(terms.Request, time.Now())
 }
 
 // OpenAccount implements jobs.Runner.
@@ -80,6 +80,9 @@ func (g *Gateway) Run(ctx context.Context, job jobs.Submission) jobs.Result {
 func (c *call) runJob(job jobs.Submission) (jobs.Verdict, *wire.Problem) {
 	if problem := c.admitJob(job); problem != nil {
 		return jobs.Done, problem
+	}
+	if c.openTab() != nil {
+		return jobs.NoRoom, nil
 	}
 	ctx, cancel := context.WithTimeout(c.original.Context(), c.terms.rules.Timeout)
 	defer cancel()

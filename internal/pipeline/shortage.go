@@ -24,6 +24,10 @@ func (in *input) shortageProblem(last admission.Step) *wire.Problem {
 		return in.forbiddenProblem()
 	case admission.AllDrained:
 		return wire.NewProblem(http.StatusServiceUnavailable, "targets_drained", "Every target that this request may use is drained.")
+	case admission.OverBudget:
+		problem := wire.NewProblem(http.StatusServiceUnavailable, "targets_over_budget", "No target that this request may use has budget left for it.")
+		problem.RetryAfter, problem.Lasting = last.RetryAfter, last.RetryAfter > wire.MaxRetryAfter
+		return problem
 	case admission.AllCooling:
 		problem := wire.NewProblem(http.StatusTooManyRequests, "rate_limited", "Every target of the model %q has asked for a pause.", model)
 		problem.RetryAfter = last.RetryAfter

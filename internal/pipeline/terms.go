@@ -34,6 +34,10 @@ func (t *terms) describe(request *wire.Request, caller caller, received time.Tim
 		// Its first event says only that it is queued, and a backup that lost would run on and be paid for.
 		t.Untimed, t.NoBackup = true, true
 	}
+	t.Free = request.API.Free()
+	if request.API.Generates() {
+		t.Answers = request.Choices
+	}
 	t.ServiceTier, t.Effort = request.ServiceTier, request.Effort
 	t.PromptTokens, t.MaxOutput, t.Conversation = request.PromptTokens, request.MaxOutput, request.Conversation
 	t.Credential, t.Caller, t.Received = caller.credential(), caller.hash(), received

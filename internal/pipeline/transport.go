@@ -114,7 +114,7 @@ func (a *attempt) ask(r *http.Request, extra []string) bool {
 		BodyLease: (*lease)(c.payload), Memory: a.memory, Trace: &a.trace,
 	}
 	if !translated {
-		call.Request = request.Unsealed()
+		call.Request = a.askForUsage(request.Unsealed())
 	} else if a.failure = a.translate(&call, target); a.failure != nil {
 		return true
 	}

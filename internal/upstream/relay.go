@@ -167,6 +167,9 @@ func (r *relay) take(event wire.Event, ifMalformed wire.Cause) {
 		}
 		r.silence = 0
 	}
+	if kind == wire.Preamble && r.stream.Unasked(event) {
+		return
+	}
 	if r.call.Translation == nil {
 		r.pass(event, r.stream.RepeatedText(event))
 	} else if !r.translateEvent(event, kind) {

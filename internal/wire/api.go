@@ -59,6 +59,8 @@ type API struct {
 	issued func(answer []byte) []State
 	// stored says that the answer is a stored response, whose error is its content and no failure of the call.
 	stored bool
+	// countsTokens says that the route only measures a prompt.
+	countsTokens bool
 
 	// resume is nil where a broken answer cannot be continued.
 	resume *resumption

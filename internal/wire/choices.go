@@ -37,11 +37,14 @@ func classifyChoices(s *Stream, data string, hasOutput func(choice gjson.Result)
 	// Azure's filter may run behind the answer, and give its verdict after the finish.
 	s.owesEvent = s.owesEvent || strings.Contains(data, `_filter_results"`)
 	s.readUsage(data, "usage")
+	if strings.Contains(data, `"x_groq"`) {
+		s.readUsage(data, "x_groq.usage")
+	}
 	return kind
 }
 
 func choicesUsage(usage gjson.Result) Usage {
-	return Usage{Input: count(usage, "prompt_tokens"), Output: count(usage, "completion_tokens")}
+	return openAIUsage(usage, "prompt_tokens", "completion_tokens", "prompt_tokens_details")
 }
 
 // choicesReply is the shape that chat and completions share. Its members are already JSON.

@@ -27,8 +27,6 @@ func hasAny(object gjson.Result, paths ...string) bool {
 
 func eventType(data string) string { return gjson.Get(data, "type").Str }
 
-func count(usage gjson.Result, field string) int { return max(0, int(usage.Get(field).Int())) }
-
 // withRaw sets a value in a JSON object, or deletes it when raw is empty.
 func withRaw(object, path, raw string) string {
 	// sjson fails only on a malformed path, and ours are constants.

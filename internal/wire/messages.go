@@ -37,6 +37,7 @@ var Messages = &API{
 var messagesCountTokens = &API{
 	Name:             "messages",
 	Path:             "/messages/count_tokens",
+	countsTokens:     true,
 	VersionHeader:    anthropicVersionHeader,
 	Version:          anthropicVersion,
 	promptIsMessages: true,
@@ -96,8 +97,8 @@ func classifyMessages(s *Stream, data string) Kind {
 		}
 	case "message_start":
 		s.issue(findState(messagesIssued, []byte(data))...)
-		// Its output count is a placeholder.
-		s.usage.Input = messagesUsage(gjson.Get(data, "message.usage")).Input
+		s.usage = messagesUsage(gjson.Get(data, "message.usage"))
+		s.usage.Output = 0 // it is a placeholder
 	case "message_delta":
 		s.endSignature()
 		s.issue(findState(messagesIssued, []byte(data))...)
@@ -155,8 +156,8 @@ func (s *Stream) endSignature() {
 
 // messagesUsage adds the cached tokens, which the other APIs include in their input count.
 func messagesUsage(usage gjson.Result) Usage {
-	cached := count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
-	return Usage{Input: count(usage, "input_tokens") + cached, Output: count(usage, "output_tokens")}
+	read, written := count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+	return Usage{Input: count(usage, "input_tokens") + read + written, Output: count(usage, "output_tokens"), CacheRead: read, CacheWrite: written}
 }
 
 func messagesReply(r Reply) []byte {

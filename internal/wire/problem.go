@@ -14,6 +14,8 @@ type Problem struct {
 	Message string
 	// RetryAfter is the advice that goes with 429 and 503.
 	RetryAfter time.Duration
+	// Lasting says that an SDK's own retries would come too soon, or wait too long.
+	Lasting bool
 }
 
 // NewProblem formats a Problem's message.
@@ -31,6 +33,8 @@ type dialect interface {
 	errorEvent(*Problem) []byte
 	// raises reports whether the official SDKs raise on a provider's error event.
 	raises(Event) bool
+	// setAllowance writes the headers of one rate limit, on "requests" or "tokens".
+	setAllowance(header http.Header, unit string, a Allowance, now time.Time)
 }
 
 // ErrorBody renders p as the API's error response.

@@ -95,3 +95,25 @@ func readReset(text string, now time.Time) time.Duration {
 	}
 	return 0
 }
+
+// SetAllowances writes the known ones as the API's own provider would.
+func (a *API) SetAllowances(header http.Header, requests, tokens Allowance, now time.Time) {
+	for unit, allowance := range map[string]Allowance{"requests": requests, "tokens": tokens} {
+		if allowance.Known {
+			a.dialect.setAllowance(header, unit, allowance, now)
+		}
+	}
+}
+
+func (openAI) setAllowance(header http.Header, unit string, a Allowance, _ time.Time) {
+	header.Set("X-Ratelimit-Limit-"+unit, strconv.Itoa(a.Limit))
+	header.Set("X-Ratelimit-Remaining-"+unit, strconv.Itoa(a.Remaining))
+	header.Set("X-Ratelimit-Reset-"+unit, a.Reset.Round(time.Millisecond).String())
+}
+
+func (anthropic) setAllowance(header http.Header, unit string, a Allowance, now time.Time) {
+	prefix := "Anthropic-Ratelimit-" + unit
+	header.Set(prefix+"-Limit", strconv.Itoa(a.Limit))
+	header.Set(prefix+"-Remaining", strconv.Itoa(a.Remaining))
+	header.Set(prefix+"-Reset", now.Add(a.Reset).UTC().Round(time.Second).Format(time.RFC3339))
+}

@@ -47,6 +47,8 @@ type Request struct {
 	Compared []State
 	// sealed says that the history holds reasoning from a translated answer.
 	threaded, sealed bool
+	// hidesUsage says that the usage is asked for by the proxy, and not by the caller.
+	hidesUsage bool
 
 	body   []byte
 	media  media

@@ -167,7 +167,7 @@ func inspectResponse(s *Stream, response string) Kind {
 }
 
 func responsesUsage(usage gjson.Result) Usage {
-	return Usage{Input: count(usage, "input_tokens"), Output: count(usage, "output_tokens")}
+	return openAIUsage(usage, "input_tokens", "output_tokens", "input_tokens_details")
 }
 
 // responsesDialect differs from the other OpenAI routes in its error event.

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
 	"hash"
 	"slices"
 	"strings"
@@ -34,9 +33,6 @@ const (
 	Malformed
 )
 
-// Usage counts an answer's tokens. Input includes those read from a prompt cache.
-type Usage struct{ Input, Output int }
-
 // Stream follows one streamed answer.
 type Stream struct {
 	api      *API
@@ -56,6 +52,7 @@ type Stream struct {
 
 	wantsUsage, background       bool
 	finished, ended, endsAtClose bool
+	hidesUsage                   bool
 	// owesEvent says that the client needs an event that comes after the finish.
 	owesEvent bool
 	// explained says that the finish gave a reason for which there may be no output, such as a limit.
@@ -67,7 +64,7 @@ type Stream struct {
 
 // NewStream follows the answer to a request.
 func NewStream(request *Request) *Stream {
-	return &Stream{api: request.API, choices: request.Choices, wantsUsage: request.WantsUsage, background: request.Background}
+	return &Stream{api: request.API, choices: request.Choices, wantsUsage: request.WantsUsage, hidesUsage: request.hidesUsage, background: request.Background}
 }
 
 // Classify takes the stream's next event.
@@ -156,11 +153,6 @@ func (s *Stream) Thinking() bool { return s.thinking }
 // WholeAtClose reports whether a clean close now would leave a whole answer.
 func (s *Stream) WholeAtClose() bool { return s.finished || s.endsAtClose }
 
-// Usage returns the provider's counts. Without them, each delta counts as a token.
-func (s *Stream) Usage() Usage {
-	return Usage{Input: s.usage.Input, Output: cmp.Or(s.usage.Output, s.outputs)}
-}
-
 // takeReason reads why an answer, or one choice of it, has ended. It reports whether the target gave up.
 func (s *Stream) takeReason(reason string) (aborted bool) {
 	s.eventful = true
@@ -181,14 +173,6 @@ func (s *Stream) finishChoice(index int) {
 		s.finishes = append(s.finishes, index)
 		s.finished = len(s.finishes) >= s.choices
 	}
-}
-
-func (s *Stream) readUsage(data, path string) {
-	if !strings.Contains(data, `_tokens"`) {
-		return
-	}
-	usage := s.api.usage(gjson.Get(data, path))
-	s.usage = Usage{Input: max(s.usage.Input, usage.Input), Output: max(s.usage.Output, usage.Output)}
 }
 
 // hasError finds an error in a valid JSON object that came with status 200.

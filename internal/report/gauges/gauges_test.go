@@ -18,8 +18,10 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 func wantSamples(t *testing.T, b *operatortest.Backend, samples ...string) {
@@ -80,6 +82,15 @@ func TestGaugesFollowTheRouterThroughAnOutage(t *testing.T) {
 		`drained{target="own"} 1`, `drained{target="hosted"} 0`, `injected_fault_ratio{kind="503",target="own"} 0.5`,
 		`jobs{class="batch",state="queued"} 7`, `jobs{class="batch",state="running"} 2`, `jobs{class="removed",state="queued"} 1`,
 		`oldest_job_age_seconds{class="batch"} 60`, `jobs_bytes 900`, `jobs_finished_total{status="expired"} 3`, `store_up{kind="file"} 0`,
+	)
+}
+
+func TestGaugesOfBudgets(t *testing.T) {
+	b := operatortest.New(t, operatortest.Priced)
+	b.Book.Target("hosted").Pay("llama", wire.Usage{Output: 30}, spend.Answer, b.Now())
+	wantSamples(t, b,
+		`budget_limit{period="day",target="hosted",tenant=""} 100`, `budget_left{period="day",target="hosted",tenant=""} 70`,
+		`period_cost{period="month",target="hosted",tenant=""} 30`, `budget_left{period="month",target="",tenant="acme"} 50`,
 	)
 }
 

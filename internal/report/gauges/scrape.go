@@ -41,6 +41,7 @@ func (s scrape) reading(r Reading) {
 		s.target(target)
 	}
 	s.jobs(r.Jobs, queues)
+	s.spend(r.Spend)
 	s.flag(storeUp, r.Store.Error == "", r.Store.Kind)
 	s.gauge(memoryUsed, float64(r.MemoryUsed))
 	s.gauge(memoryLimit, float64(r.MemoryLimit))

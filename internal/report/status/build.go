@@ -10,6 +10,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
@@ -27,6 +28,7 @@ type Inputs struct {
 	Degraded    []Degraded
 	Jobs        jobs.Stats
 	Store       Store
+	Book        *spend.Book
 	Connections func(target string) (open, busy int)
 	// Replicas gives nil for a target that is one server.
 	Replicas func(target string) []Replica
@@ -40,7 +42,7 @@ func Build(in Inputs, now time.Time) Report {
 	report := Report{
 		At: now, LocalRegion: in.Config.Policy.LocalRegion, FaultInjection: in.Faults != nil,
 		Degraded: orderDegraded(in.Degraded), Lineups: in.lineups(now),
-		Jobs: describeJobs(in.Jobs), Store: in.Store, Decisions: in.History.Decisions(latestDecisions),
+		Jobs: describeJobs(in.Jobs), Store: in.Store, Spend: in.Book.Report(now), Decisions: in.History.Decisions(latestDecisions),
 	}
 	report.Store.Error = cmp.Or(in.Store.Error, in.Jobs.Error)
 	report.Targets = in.targets(report.Lineups, now)

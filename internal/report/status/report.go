@@ -11,6 +11,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 )
 
 // Report says where traffic goes and why, as this instance sees it.
@@ -25,6 +26,8 @@ type Report struct {
 	Targets  []Target   `json:"targets"`
 	Jobs     Jobs       `json:"jobs"`
 	Store    Store      `json:"store"`
+	// Spend is absent without prices and limits.
+	Spend *spend.Report `json:"spend,omitempty"`
 	// Decisions holds the latest, newest first.
 	Decisions []history.Decision `json:"decisions"`
 }

@@ -34,5 +34,8 @@ func (r *Request) MarshalLogObject(entry zapcore.ObjectEncoder) error {
 		entry.AddInt("input_tokens", input)
 		entry.AddInt("output_tokens", output)
 	}
+	if r.Cost > 0 {
+		entry.AddString("cost", r.Cost.String())
+	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 )
 
 // The kinds of decision that are made outside admission.
@@ -27,7 +28,7 @@ func DecisionLevel(decision admission.Decision) zapcore.Level {
 	switch decision.Kind {
 	case "held":
 		return zapcore.ErrorLevel // it will not mend without an operator
-	case string(admission.Excluded), "cooldown", "drained", KindDegraded, KindFaultInjected, KindReplicaAside:
+	case string(admission.Excluded), "cooldown", "drained", KindDegraded, KindFaultInjected, KindReplicaAside, spend.KindLow, spend.KindSpent:
 		return zapcore.WarnLevel
 	}
 	return zapcore.InfoLevel

@@ -4,8 +4,11 @@ package telemetry
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
+	"strconv"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/money"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -39,6 +42,8 @@ var (
 	connectionUses  = newCounter("connection_uses_total", "Attempts that got a connection, by whether it was already open.", "target", "reused")
 	tokens          = newCounter("tokens_total", "Tokens of the attempts that clients got; estimated where the target reports none.", "target", "model", "tenant", "type")
 	abandonedTokens = newCounter("abandoned_tokens_total", "Tokens of the attempts that no client got; mostly estimated.", "target", "model", "tenant", "type")
+	cacheTokens     = newCounter("cache_tokens_total", "The input tokens, of all attempts, that were read from a prompt cache or written to one.", "target", "model", "tenant", "type")
+	costs           = newCounter("cost_total", "What this instance's attempts and probes cost at the configured prices.", "target", "tenant", "purpose", "estimated")
 
 	decisions     = newCounter("decisions_total", "Changes of state.", "target", "kind")
 	probes        = newCounter("probes_total", "Probes sent, by how they ended.", "target", "result")
@@ -56,6 +61,13 @@ func CountProbe(target string, result admission.Result, usage wire.Usage) {
 	probes.with(labels{target, string(result)}).Inc()
 	probeTokens.with(labels{target, "input"}).Add(float64(max(usage.Input, 0)))
 	probeTokens.with(labels{target, "output"}).Add(float64(max(usage.Output, 0)))
+}
+
+// CountSpend records what one attempt or probe cost.
+func CountSpend(target, tenant string, purpose spend.Purpose, cost money.Amount, estimated bool) {
+	if cost > 0 {
+		costs.with(labels{target, tenant, string(purpose), strconv.FormatBool(estimated)}).Add(cost.Float())
+	}
 }
 
 // CountDroppedEvents records the malformed events of one answer.

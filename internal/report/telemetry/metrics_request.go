@@ -42,6 +42,13 @@ func (r *Request) countAttempt(a *Attempt) {
 	if a.Connected > 0 {
 		connectionUses.with(labels{a.Target, strconv.FormatBool(a.Reused)}).Inc()
 	}
+	CountSpend(a.Target, r.Tenant, a.Purpose, a.Cost, a.Estimated)
+	if a.CacheReadTokens > 0 {
+		cacheTokens.with(labels{a.Target, a.Model, r.Tenant, "read"}).Add(float64(a.CacheReadTokens))
+	}
+	if a.CacheWriteTokens > 0 {
+		cacheTokens.with(labels{a.Target, a.Model, r.Tenant, "write"}).Add(float64(a.CacheWriteTokens))
+	}
 	spent := either(a.Relayed, tokens, abandonedTokens)
 	if a.InputTokens > 0 {
 		spent.with(labels{a.Target, a.Model, r.Tenant, "input"}).Add(float64(a.InputTokens))

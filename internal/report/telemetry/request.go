@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/money"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 )
 
 // Request is the record of one finished request. It holds configured names and
@@ -35,6 +37,9 @@ type Request struct {
 	// FirstToken and Total count from Received. FirstToken is 0 when there was none.
 	FirstToken Millis `json:"first_token_ms,omitempty"`
 	Total      Millis `json:"total_ms"`
+	// Cost is what the tenant pays. ExtraCost is what all attempts cost beyond the same tokens at the request's first choice.
+	Cost      money.Amount `json:"cost,omitempty"`
+	ExtraCost money.Amount `json:"extra_cost,omitempty"`
 	// Objectives holds each objective that applied to the request.
 	Objectives []Attainment `json:"objectives,omitempty"`
 	Attempts   []Attempt    `json:"attempts,omitempty"`
@@ -109,7 +114,13 @@ type Attempt struct {
 	Status int    `json:"status,omitempty"`
 	// Relayed says that the client got this attempt's output. The tokens of any other were spent for nothing.
 	Relayed bool `json:"relayed"`
-	// The token counts are estimates where the target reported none.
-	InputTokens  int `json:"input_tokens,omitempty"`
-	OutputTokens int `json:"output_tokens,omitempty"`
+	// InputTokens includes those of the cache. Estimated says that the target did not report all counts.
+	InputTokens      int  `json:"input_tokens,omitempty"`
+	OutputTokens     int  `json:"output_tokens,omitempty"`
+	CacheReadTokens  int  `json:"cache_read_tokens,omitempty"`
+	CacheWriteTokens int  `json:"cache_write_tokens,omitempty"`
+	Estimated        bool `json:"estimated,omitempty"`
+	// Cost is 0 for a model that has no price.
+	Cost    money.Amount  `json:"cost,omitempty"`
+	Purpose spend.Purpose `json:"purpose,omitempty"`
 }

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -41,14 +42,16 @@ func (s *State) Drain(ctx context.Context, user User, target string, drained boo
 	d.mu.Unlock()
 	d.apply(user, true)
 	s.readDrains(ctx)
-	return s.Err()
+	return d.lastErr()
 }
 
 // Err says why the store could not be reached when it was last asked.
-func (s *State) Err() error {
-	s.drains.mu.Lock()
-	defer s.drains.mu.Unlock()
-	return s.drains.err
+func (s *State) Err() error { return cmp.Or(s.drains.lastErr(), *s.spendErr.Load()) }
+
+func (d *drains) lastErr() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.err
 }
 
 // followDrains asks a store that nobody else writes only until it is up to date.
@@ -59,7 +62,7 @@ func (s *State) followDrains(ctx context.Context, current func(*State) (User, bo
 			return
 		case <-ticks:
 		}
-		if s.store.Shared() || s.Err() != nil {
+		if s.store.Shared() || s.drains.lastErr() != nil {
 			s.readDrains(ctx)
 		}
 		if user, ok := current(s); ok {

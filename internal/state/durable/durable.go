@@ -1,4 +1,4 @@
-// Package durable runs what rests on one store: jobs, pins, drains and, on a
+// Package durable runs what rests on one store: jobs, pins, drains, spend and, on a
 // shared store, membership of a fleet. Configurations with the same store
 // settings share one State, so that all of it carries on through a reload.
 package durable
@@ -18,6 +18,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/fleet"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/pins"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store/boltstore"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/store/redisstore"
@@ -27,8 +28,9 @@ var states = caddy.NewUsagePool()
 
 // State is one store and the services on it.
 type State struct {
-	Jobs *jobs.Service
-	Pins *pins.Book
+	Jobs  *jobs.Service
+	Pins  *pins.Book
+	Spend *spend.Ledger
 	// Kind is "file" or "redis".
 	Kind string
 
@@ -41,6 +43,8 @@ type State struct {
 	running sync.WaitGroup
 	member  atomic.Pointer[fleet.Member]
 	drains  drains
+	// spendErr is how the last exchange of spend ended.
+	spendErr atomic.Pointer[error]
 }
 
 // User is what the accepted configuration gives to the background work.
@@ -48,6 +52,9 @@ type User struct {
 	Config *config.Resolved
 	Router *admission.Router
 	Runner jobs.Runner
+	Book   *spend.Book
+	// OnDecision is told when a budget runs low, is spent or is renewed.
+	OnDecision func(admission.Decision)
 }
 
 // Acquire opens nothing. The caller releases the state.
@@ -63,6 +70,8 @@ func Acquire(settings config.Store, log *zap.Logger) (*State, error) {
 			return nil, err
 		}
 		s.Jobs, s.Pins = jobs.New(s.store, log), pins.New(s.store, log)
+		s.Spend = spend.NewLedger(s.store, s.store.Shared())
+		s.spendErr.Store(new(error))
 		return s, nil
 	})
 	if err != nil {
@@ -99,6 +108,7 @@ func (s *State) Start(starting User, current func(*State) (User, bool)) {
 		s.stop = stop
 		s.readDrains(ctx)
 		s.running.Go(func() { s.followDrains(ctx, current) })
+		s.running.Go(func() { s.followSpend(ctx, starting.Book, current) })
 		s.Jobs.Start(func() (jobs.Runner, jobs.Limits, bool) {
 			user, ok := current(s)
 			// A job begun during an exit would be cut short, and paid for twice.
@@ -116,6 +126,9 @@ func (s *State) Start(starting User, current func(*State) (User, bool)) {
 	})
 	// It may yet be rejected, so it must not end a drain.
 	s.drains.apply(starting, false)
+	if starting.Book != nil {
+		s.exchangeSpend(context.Background(), starting.Book)
+	}
 }
 
 // Cooldown tells the other instances, if there are any.
@@ -134,5 +147,6 @@ func (s *State) Destruct() error {
 	}
 	s.Jobs.Close()
 	s.Pins.Close()
+	s.exchangeSpend(context.Background(), nil)
 	return s.store.Close()
 }

@@ -27,7 +27,7 @@ var storedJob = Submission{
 }
 
 // The file must never be regenerated: it stands for the stores that users have.
-func TestAVersion1FileOpensWhole(t *testing.T) {
+func TestAVersion1FileOpensWholeAndGrows(t *testing.T) {
 	r, path, now := &rig{T: t}, filepath.Join(t.TempDir(), "db"), time.Unix(1, 0)
 	file, err := os.Open("testdata/store-v1.db.gz")
 	r.want(err, nil)
@@ -36,8 +36,19 @@ func TestAVersion1FileOpensWhole(t *testing.T) {
 	r.want(err, nil)
 	data, _ := io.ReadAll(unzipped)
 	r.want(os.WriteFile(path, data, 0o600), nil)
+	grown := boltstore.New(path)
+	spent := store.Batch{Instance: "a", Sequence: 1, Entries: []store.Entry{{Key: "spent", Add: 7, Expires: time.Unix(4e9, 0)}}}
+	_, err = grown.Post(t.Context(), spent, now)
+	r.want(err, nil)
+	r.want(grown.PutReport(t.Context(), "1", []byte("report"), 1), nil)
+	r.want(grown.Close(), nil)
+
 	s := boltstore.New(path)
 	defer s.Close()
+	balance, _ := s.Post(t.Context(), store.Batch{Instance: "b", Sequence: 1, Entries: []store.Entry{{Key: "spent"}}}, now)
+	r.want(balance.Sums[0], int64(7))
+	reports, _ := s.Reports(t.Context())
+	r.want(string(reports[0]), "report")
 
 	service := New(s, zap.NewNop())
 	view, err := service.Find(t.Context(), storedJob.Owner, "done", [32]byte{}, nil)

@@ -1,5 +1,5 @@
-// Package store says what the proxy keeps beyond the life of a process: jobs,
-// pins and drains. Package storetest checks an implementation against it.
+// Package store says what the proxy keeps beyond the life of a process: jobs, pins,
+// drains, spend and reports. Package storetest checks an implementation against it.
 //
 // A store is given the time by every call that needs it, and keeps times to the
 // millisecond. It does not look inside queue names, payloads or responses.
@@ -36,6 +36,8 @@ type Store interface {
 	Jobs
 	Pins
 	Drains
+	Tallies
+	Reports
 	// Shared reports whether other processes use the store at the same time,
 	// so that their changes are only seen by asking.
 	Shared() bool

@@ -64,11 +64,12 @@ func New(t testing.TB, options string) *Backend {
 		t.Fatal(err)
 	}
 	b := &Backend{now: time.Now().Truncate(time.Minute)}
-	router, err := new(admission.Ledger).Bind(resolved.Policy, admission.Listener{OnDecision: b.Decide})
+	book := b.openBook(t, resolved.Spend)
+	router, err := new(admission.Ledger).Bind(book.Fund(resolved.Policy), admission.Listener{OnDecision: b.Decide})
 	if err != nil {
 		t.Fatal(err)
 	}
-	b.Inputs = status.Inputs{Config: resolved, Router: router, History: new(history.History), Store: status.Store{Kind: "file"}}
+	b.Inputs = status.Inputs{Config: resolved, Router: router, Book: book, History: new(history.History), Store: status.Store{Kind: "file"}}
 	return b
 }
 

@@ -37,6 +37,7 @@ function drawBanners(report) {
   return html("div", { id: "banners", "data-key": "banners" },
     drawFaults(report),
     drawDegraded(report),
+    drawSpentBudgets(report),
     store.error && banner("store", "", "Store failing",
       `${store.kind}: ${store.error.replace(/\.$/, "")}. Jobs and pinned requests get 503; other traffic goes on.`),
     drained.length > 0 && banner("drained", "", "Drained", `No new requests go to ${someOf(drained, 6)}.`));

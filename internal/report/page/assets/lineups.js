@@ -46,10 +46,10 @@ function carriers(lineup) {
   return [chosen, ...equals].sort((a, b) => byName(a.target, b.target));
 }
 
-/** The seats that outrank the first choice, and would have had the traffic were they not ill or drained. */
+/** The seats that outrank the first choice, and would have had the traffic were they not ill, drained or spent. */
 function passedOver(lineup) {
   const rank = choiceOf(lineup)?.rank ?? Infinity;
-  return lineup.targets.filter((seat) => seat.rank < rank && failing(seat) && (failing(seat).gate !== "policy" || failing(seat).code === "drained"));
+  return lineup.targets.filter((seat) => seat.rank < rank && failing(seat) && (failing(seat).gate !== "policy" || ["drained", "budget"].includes(failing(seat).code)));
 }
 
 /** How much a reader needs to see this seat, when there are too many to show. */

@@ -32,7 +32,7 @@ function draw() {
   show(document.getElementById("report"), report && [
     drawBanners(report),
     html("div", { id: "panels" }, drawTargets(report), drawCharts(report),
-      html("div", { id: "side" }, drawJobs(report), drawDecisions(report), drawBudgets(report))),
+      html("div", { id: "side" }, drawJobs(report), drawSpend(report), drawDecisions(report), drawBudgets(report))),
   ]);
 }
 

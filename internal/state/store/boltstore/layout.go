@@ -31,6 +31,10 @@ const (
 	pinTimerBucket bucket = "pin_timers" // time, hash of key → hash of key
 	drainBucket    bucket = "drains"     // target → "1"
 
+	// A file gets these when it first needs them, and earlier releases pass them by.
+	sumBucket    bucket = "sums"    // key → sumRecord
+	reportBucket bucket = "reports" // id → reportRecord
+
 	versionKey = "version"
 	usageKey   = "usage"
 )
@@ -84,6 +88,15 @@ type pinRecord struct {
 	Owner   []byte `json:"owner"` // may be a raw hash
 	Target  string `json:"target"`
 	Expires int64  `json:"expires"`
+}
+
+type sumRecord struct {
+	Sum     int64 `json:"sum"`
+	Expires int64 `json:"expires"`
+}
+
+type reportRecord struct {
+	Report []byte `json:"report"`
 }
 
 func (r record) job() store.Job {

@@ -20,7 +20,7 @@ func isSealed(value []byte) bool { return bytes.HasPrefix(value, []byte(sealStar
 
 // stored is what the file holds as JSON.
 type stored interface {
-	record | usage | queueRecord | pinRecord
+	record | usage | queueRecord | pinRecord | sumRecord | reportRecord
 }
 
 func encode[T stored](value T) []byte {

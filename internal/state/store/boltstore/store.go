@@ -40,6 +40,7 @@ type Store struct {
 
 	checked     atomic.Bool  // the file has been audited
 	mapped      atomic.Int64 // see touch
+	sumsFreedIn atomic.Int64 // see freeSums
 	pinWarnings rate.Sometimes
 
 	mu         sync.Mutex
@@ -54,7 +55,7 @@ type Store struct {
 var _ store.Store = (*Store)(nil)
 
 // New returns the store at path. It touches no disk until it is used, and only
-// adding a job, a pin or a drain creates the file.
+// adding something creates the file.
 func New(path string) *Store {
 	return &Store{
 		Log: zap.NewNop(), path: path, life: rand.Text(), pinWarnings: rate.Sometimes{Interval: time.Minute},

@@ -21,9 +21,14 @@ type txn struct {
 	err     error
 }
 
+// has is false for a bucket that the file has yet to grow. Any other is there, or the file is damaged.
+func (t *txn) has(in bucket) bool {
+	return t.tx != nil && (in != sumBucket && in != reportBucket || t.tx.Bucket([]byte(in)) != nil)
+}
+
 // get returns bytes that are valid only during the transaction.
 func (t *txn) get(in bucket, key []byte) []byte {
-	if t.tx == nil {
+	if !t.has(in) {
 		return nil
 	}
 	return t.tx.Bucket([]byte(in)).Get(key)
@@ -54,7 +59,7 @@ func counter[T stored](t *txn, value []byte) (decoded T) {
 // scan yields the entries whose keys have a prefix. The bucket must not change meanwhile.
 func (t *txn) scan(in bucket, prefix []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		if t.tx == nil {
+		if !t.has(in) {
 			return
 		}
 		cursor := t.tx.Bucket([]byte(in)).Cursor()

@@ -45,6 +45,8 @@ func Run(t *testing.T, fresh func(t *testing.T) (open func() store.Store)) {
 		{"ended context", endedContext},
 		{"pins", pins},
 		{"drains", drains},
+		{"tallies", tallies},
+		{"reports", reports},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := &suite{T: t, ctx: t.Context(), open: fresh(t), now: time.UnixMilli(time.Now().UnixMilli())}
