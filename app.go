@@ -107,6 +107,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 func finished(request *telemetry.Request) {
 	telemetry.CountRequest(request)
 	process.history.AddRequest(request)
+	incidents.Add(request)
 }
 
 func (a *App) registerMetrics() (err error) {
@@ -185,25 +186,11 @@ func (a *App) Start() error {
 			}
 		})
 	}
-	a.background.Go(func() { a.reviewModes(ctx) })
+	a.background.Go(func() { a.reviewTroubles(ctx) })
 	a.background.Go(func() { a.watchKeyFiles(ctx) })
 	// A subscriber may itself reload the configuration, so Stop must not wait for it.
 	go a.events.deliver(ctx)
 	return nil
-}
-
-// reviewModes notices that a class has left degraded service when no request does.
-func (a *App) reviewModes(ctx context.Context) {
-	for ticks := time.Tick(time.Second); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case now := <-ticks:
-			if current, _ := accepted(); current == a {
-				a.gateway.Degraded(now)
-			}
-		}
-	}
 }
 
 // watchKeyFiles notices that a tenant's key is revoked when no request does.

@@ -13,6 +13,12 @@ func storeOption(field **config.StoreOptions) blockOption {
 				{usage: "password PASSWORD", private: true, parse: setText(&r.Password)},
 				{usage: "ca FILE", parse: setText(&r.CA)},
 				{usage: "prefix NAME", parse: setText(&r.Prefix)},
+				{usage: "sentinel NAME [ADDRESS...]", parse: func(s statement, _ place) error {
+					r.Sentinel = &config.SentinelOptions{Name: s.args[0], Addresses: s.args[1:]}
+					return nil
+				}},
+				{usage: "sentinel_password PASSWORD", private: true, parse: setText(&r.SentinelPassword)},
+				{usage: "wait_replicas N", parse: setOptionalInt(&r.WaitReplicas)},
 			})
 		case kind != "file":
 			// The word is not shown, as it may be the URL.

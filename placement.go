@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/tracing"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
 )
@@ -18,7 +19,7 @@ func placeProxies(proxies []*pipeline.Proxy) {
 	for _, proxy := range proxies {
 		if proxy.Server != server {
 			server = proxy.Server
-			noteMatchers(server.Routes, nil)
+			noteSurroundings(server.Routes, nil, nil)
 		}
 		place := strings.Join(slices.Concat(server.Listen, placesIn(proxy.Within)), " ")
 		namesakes[place]++
@@ -28,15 +29,18 @@ func placeProxies(proxies []*pipeline.Proxy) {
 	slices.SortStableFunc(proxies, func(a, b *pipeline.Proxy) int { return slices.Compare(a.Server.Listen, b.Server.Listen) })
 }
 
-func noteMatchers(routes caddyhttp.RouteList, outer []caddyhttp.MatcherSets) {
+// noteSurroundings tells each handler the matchers around it and the tracing before it.
+func noteSurroundings(routes caddyhttp.RouteList, outer []caddyhttp.MatcherSets, traced caddyhttp.MiddlewareHandler) {
 	for _, route := range routes {
 		within := append(slices.Clip(outer), route.MatcherSets)
 		for _, handler := range route.Handlers {
 			switch handler := handler.(type) {
 			case *caddyhttp.Subroute:
-				noteMatchers(handler.Routes, within)
+				noteSurroundings(handler.Routes, within, traced)
+			case *tracing.Tracing:
+				traced = handler
 			case *Handler:
-				handler.proxy.Within = within
+				handler.proxy.Within, handler.proxy.Tracing = within, traced
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -22,6 +21,8 @@ type Explanation struct {
 	Transition time.Duration
 	// Targets holds those that serve the model, in order of placement.
 	Targets []Assessment
+	// Serving counts those targets, and Admitted the ones that pass all gates, also where Targets leaves some out.
+	Serving, Admitted int
 }
 
 // Assessment is one target's verdicts and evidence for a request.
@@ -64,17 +65,6 @@ type Budget struct {
 	Headroom time.Duration
 }
 
-// RouteStatus is how the targets stand for one pattern and class.
-type RouteStatus struct {
-	Model, Class string
-	// Explanation is for a short request, on any API that each target speaks. It is streamed unless none of the route's are.
-	Explanation
-	// HedgeBudget is the number of hedges and repeats that may start now, out of HedgeBurst.
-	HedgeBudget, HedgeBurst float64
-	// InUse says that a request came in the last 15 minutes.
-	InUse bool
-}
-
 // Explain judges every target for a request, and changes nothing.
 func (r *Router) Explain(request Request, now time.Time) Explanation {
 	r.lock()
@@ -83,7 +73,7 @@ func (r *Router) Explain(request Request, now time.Time) Explanation {
 	if q.route == nil {
 		return Explanation{}
 	}
-	return q.explain(now)
+	return q.explain(nil, now)
 }
 
 // HasRoom reports whether a race for the request would start an attempt now.
@@ -103,7 +93,11 @@ func (r *Router) HasRoom(request Request, now time.Time) bool {
 func (r *Router) Home(request Request) (name string) {
 	r.lock()
 	defer r.unlock()
-	request.Class = r.classes[0].Name // policy is the same for all
+	// Policy is the same for all classes, so any route will do.
+	request.Class = r.classes[0].Name
+	if set := r.set(request.Model); set != nil && len(set.routes) > 0 {
+		request.Class = set.routes[0].class.Name
+	}
 	q := query{Request: request, route: r.route(&request)}
 	var home *backend
 	for i := 0; q.route != nil && i < len(q.route.backends); i++ {
@@ -116,41 +110,21 @@ func (r *Router) Home(request Request) (name string) {
 	return name
 }
 
-// Status describes each pattern, in order of name, for each class.
-func (r *Router) Status(now time.Time) (routes []RouteStatus) {
-	for _, pattern := range slices.Sorted(maps.Keys(r.routes)) {
-		for _, rt := range r.routes[pattern] {
-			routes = append(routes, rt.status(now))
-		}
-	}
-	return routes
-}
-
-// status takes the lock for itself, so that a large status does not hold up requests.
-func (rt *route) status(now time.Time) RouteStatus {
-	rt.router.lock()
-	defer rt.router.unlock()
-	rt = rt.busiest(now)
-	t := rt.traffic
-	// Before any request, probes that show no first token mark a model for embeddings.
-	probes := &rt.backends[0].deployment.probing.windows
-	plain := t.onlyPlain(now) || probes[total].Samples() > 0 && probes[firstToken].Samples() == 0
-	q := newQuery(Request{Model: cmp.Or(t.model, rt.name), Stream: !plain, Effort: efforts[t.kind.effort], Conversation: 1, Credential: 1}, rt, now)
-	burst := t.burst(q.usualPatience, now)
-	return RouteStatus{
-		Model: rt.pattern, Class: rt.class.Name, Explanation: q.explain(now),
-		HedgeBudget: t.budget.Left(burst, now), HedgeBurst: burst, InUse: stats.Within(t.usedAt, now, recentUse),
-	}
-}
-
-func (q query) explain(now time.Time) (e Explanation) {
+// explain assesses the listed targets, or all if that is nil.
+func (q query) explain(listed []*target, now time.Time) (e Explanation) {
 	e.Objectives = q.objectives()
 	if shiftedAt := q.route.traffic.shiftedAt; stats.Within(shiftedAt, now, q.class.Transition) {
 		e.Transition = shiftedAt.Add(q.class.Transition).Sub(now)
 	}
 	all, _ := q.candidates(now)
+	e.Serving = len(all)
 	for i := range all {
-		e.Targets = append(e.Targets, all[i].assess(&q, now))
+		if all[i].admitted() {
+			e.Admitted++
+		}
+		if listed == nil || slices.Contains(listed, all[i].target) {
+			e.Targets = append(e.Targets, all[i].assess(&q, now))
+		}
 	}
 	chosen := all.best(&q, (*candidate).available)
 	if chosen == nil {

@@ -24,7 +24,7 @@ type Cooldown struct {
 	Until                  time.Time
 }
 
-// backendFor is nil unless the pattern is one of the target's own.
+// backendFor is nil unless the pattern is one of the target's own, and a route to it is bound.
 func (t *target) backendFor(pattern string) *backend {
 	for _, b := range t.backends {
 		if b.model.Pattern == pattern {
@@ -43,9 +43,11 @@ func (r *Router) Loads(now time.Time) (loads []Load) {
 			loads = append(loads, Load{t.Name, "", t.Capacity, t.slots.InFlight(), t.slots.Wanted(now)})
 		}
 		for _, model := range t.Models {
-			if model.Capacity > 0 {
-				slots := &t.backendFor(model.Pattern).slots
-				loads = append(loads, Load{t.Name, model.Pattern, model.Capacity, slots.InFlight(), slots.Wanted(now)})
+			if model.Capacity == 0 {
+				continue
+			}
+			if b := t.backendFor(model.Pattern); b != nil {
+				loads = append(loads, Load{t.Name, model.Pattern, model.Capacity, b.slots.InFlight(), b.slots.Wanted(now)})
 			}
 		}
 	}

@@ -3,7 +3,6 @@ package admission
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -45,11 +44,12 @@ type Router struct {
 	localRegion string
 	classes     []*class
 	targets     []*target
-	// routes has one route for each class, by pattern. wildcards lists those patterns, longest first.
-	routes    map[string][]*route
+	// patterns and wildcards, which lists the longest first, do not change once bound.
+	patterns  map[string]*routeSet
 	wildcards []string
 	// named holds, for each wildcard, the models that have routes of their own.
-	named  map[string]map[string]*namedModel
+	named  map[string]map[string]*routeSet
+	large  bool
 	holds  holds
 	closed bool
 }
@@ -67,31 +67,6 @@ type target struct {
 	backends []*backend
 }
 
-// route is one class's way to the models that match one pattern.
-type route struct {
-	router *Router
-	// name is the pattern, or one model under it.
-	pattern, name string
-	class         *class
-	traffic       *traffic
-	// backends is ordered by placement: tier, then the local region.
-	backends []*backend
-}
-
-// backend is one target in one route: the unit that is admitted or excluded.
-type backend struct {
-	*health
-	*pool
-	route      *route
-	target     *target
-	model      *Model
-	deployment *deployment
-	// rank is equal for equally placed backends, and position is the index in the route.
-	rank, position int
-	// siblings holds the same deployment's backend for every class.
-	siblings []*backend
-}
-
 // Bind applies a policy. It changes no evidence, so a policy that is bound and
 // then rejected leaves no trace. The policy must not be changed afterwards.
 func (l *Ledger) Bind(policy Policy, listener Listener) (*Router, error) {
@@ -100,7 +75,8 @@ func (l *Ledger) Bind(policy Policy, listener Listener) (*Router, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r := &Router{ledger: l, listener: listener, localRegion: policy.LocalRegion, routes: make(map[string][]*route), named: make(map[string]map[string]*namedModel)}
+	r := &Router{ledger: l, listener: listener, localRegion: policy.LocalRegion, large: policy.Large()}
+	r.patterns, r.named = make(map[string]*routeSet), make(map[string]map[string]*routeSet)
 	for i := range policy.Classes {
 		r.classes = append(r.classes, newClass(&policy.Classes[i]))
 	}
@@ -118,103 +94,18 @@ func (l *Ledger) Bind(policy Policy, listener Listener) (*Router, error) {
 		}
 	}
 	slices.SortStableFunc(r.wildcards, func(a, b string) int { return len(b) - len(a) })
-	r.inheritModels()
+	r.inheritRoutes()
 	return r, nil
 }
 
 func (r *Router) bindPattern(pattern string) {
-	if r.routes[pattern] != nil {
+	if r.patterns[pattern] != nil {
 		return
 	}
 	if isWildcard(pattern) {
-		r.wildcards, r.named[pattern] = append(r.wildcards, pattern), make(map[string]*namedModel)
+		r.wildcards, r.named[pattern] = append(r.wildcards, pattern), make(map[string]*routeSet)
 	}
-	r.routes[pattern] = r.bindRoutes(pattern, pattern, &r.holds)
-}
-
-// bindRoutes makes a route for each class. name is the pattern, or one model under it.
-func (r *Router) bindRoutes(pattern, name string, h *holds) (routes []*route) {
-	l := r.ledger
-	for _, c := range r.classes {
-		routes = append(routes, &route{router: r, pattern: pattern, name: name, class: c, traffic: l.traffics.hold(h, key{pattern: pattern, model: name, class: c.Name})})
-	}
-	serving := slices.DeleteFunc(slices.Clone(r.targets), func(t *target) bool { return bestMatch(t.Models, pattern) == nil })
-	slices.SortStableFunc(serving, comparePlacement)
-	rank := 0
-	for position, t := range serving {
-		if position > 0 && comparePlacement(serving[position-1], t) != 0 {
-			rank++
-		}
-		model, siblings := bestMatch(t.Models, pattern), make([]*backend, len(r.classes))
-		for i, rt := range routes {
-			k := key{target: t.Name, address: t.Address, pattern: model.Pattern, model: model.Upstream}
-			b := &backend{route: rt, target: t, model: model, pool: l.pools.hold(h, k), rank: rank, position: position, siblings: siblings}
-			k.model = b.upstreamName(name)
-			b.deployment = l.deployments.hold(h, k)
-			k.class = rt.class.Name
-			b.health = l.healths.hold(h, k)
-			siblings[i], rt.backends, t.backends = b, append(rt.backends, b), append(t.backends, b)
-		}
-	}
-	return routes
-}
-
-func comparePlacement(a, b *target) int {
-	switch {
-	case a.Tier != b.Tier || a.remote == b.remote:
-		return cmp.Compare(a.Tier, b.Tier)
-	case b.remote:
-		return -1
-	}
-	return 1
-}
-
-func isWildcard(pattern string) bool { return strings.HasSuffix(pattern, "*") }
-
-func matchesPrefix(pattern, name string) bool {
-	return isWildcard(pattern) && strings.HasPrefix(name, pattern[:len(pattern)-1])
-}
-
-// bestMatch prefers the exact name, then the longest prefix.
-func bestMatch(models []Model, name string) (best *Model) {
-	for i := range models {
-		model := &models[i]
-		if model.Pattern == name {
-			return model
-		}
-		if matchesPrefix(model.Pattern, name) && (best == nil || len(model.Pattern) > len(best.Pattern)) {
-			best = model
-		}
-	}
-	return best
-}
-
-// Pattern gives the configured pattern under which a client's model name is routed.
-func (r *Router) Pattern(model string) (pattern string, ok bool) {
-	if r.routes[model] != nil {
-		return model, true
-	}
-	for _, wildcard := range r.wildcards {
-		if matchesPrefix(wildcard, model) {
-			return wildcard, true
-		}
-	}
-	return "", false
-}
-
-// route is nil for an unknown model or class.
-func (r *Router) route(request *Request) *route {
-	pattern, _ := r.Pattern(request.Model)
-	routes := r.routes[pattern]
-	if m := r.named[pattern][request.Model]; m != nil {
-		routes = m.routes
-	}
-	for _, rt := range routes {
-		if rt.class.Name == request.Class {
-			return rt
-		}
-	}
-	return nil
+	r.patterns[pattern] = r.newSet(pattern, pattern)
 }
 
 // target is nil for an unknown name.
@@ -232,9 +123,10 @@ func (r *Router) Close() {
 	r.lock()
 	defer r.unlock()
 	r.holds.release()
-	for _, named := range r.named {
-		for _, m := range named {
-			m.holds.release()
+	for pattern, set := range r.patterns {
+		set.holds.release()
+		for _, model := range r.named[pattern] {
+			model.holds.release()
 		}
 	}
 	r.closed = true

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/hedge"
-	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/limit"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/internal/stats"
 )
 
@@ -144,8 +143,7 @@ func (rt *route) project(now time.Time) []int {
 // room is the number of slots that the class could use here.
 func (b *backend) room(now time.Time) int {
 	d := b.deployment
-	if b.breaker.Excluded() || b.target.dependency != "" || b.target.credential != "" || *b.target.drained || b.spentOnClass(now) || d.stalled() ||
-		b.quotas.Cooldown(limit.Key{Model: b.upstreamName(b.route.traffic.model)}).Running(now) ||
+	if b.out(now) || *b.target.drained || d.stalled() ||
 		b.rank > 0 && !b.carries(now) && b.measureFit(b.route.class.objectives, allowances{leeway: 1, auto: b.route.traffic.autoLimit}, now).slack < 0 {
 		return 0
 	}

@@ -30,7 +30,7 @@ func addSubcommands(parent *cobra.Command) {
 	parent.Args = cobra.NoArgs
 	parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	parent.AddCommand(runCommand(), demoCommand(), drillCommand(), statusCommand(), explainCommand(), drainCommand(), faultCommand(), qualifyCommand())
-	parent.AddCommand(importCommand())
+	parent.AddCommand(incidentsCommand(), importCommand())
 }
 
 // untilInterrupted ends at Ctrl-C or SIGTERM.

@@ -68,6 +68,9 @@ func (m modelLineups) draw(s *screen, report status.Report, all bool) {
 	if len(folded) > 0 {
 		s.para("  Not shown: ", "%s (--all shows them)", classes.describeFolded(folded))
 	}
+	if unlisted := m[0].ServingTargets - len(m[0].Targets); unlisted > 0 {
+		s.para("  Not listed: ", "%s (explain --model shows them)", counted(unlisted, "more target"))
+	}
 	for _, l := range classes {
 		s.para("  "+l.Class+": ", "%s", describeLineup(l))
 		if hint := l.Suggestion; hint != nil {

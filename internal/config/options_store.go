@@ -19,6 +19,20 @@ type RedisOptions struct {
 	CA string `json:"ca,omitempty"`
 	// What every key starts with. Instances with the same prefix form one fleet. Default: "llm_failover".
 	Prefix string `json:"prefix,omitempty"`
+	// Has sentinels name the primary. The URL's host and port are then those of a sentinel.
+	Sentinel *SentinelOptions `json:"sentinel,omitempty"`
+	// The sentinels' own password, with placeholders as in password. It is read at load. Default: none.
+	SentinelPassword string `json:"sentinel_password,omitempty"`
+	// How many replicas must have a job before its caller gets 202. Default: none.
+	WaitReplicas *int `json:"wait_replicas,omitempty"`
+}
+
+// SentinelOptions names a primary that Redis Sentinel watches.
+type SentinelOptions struct {
+	// The name under which the sentinels know the primary. Required.
+	Name string `json:"name"`
+	// The HOST:PORT of each sentinel besides the URL's.
+	Addresses []string `json:"addresses,omitempty"`
 }
 
 // JobOptions limits async jobs.

@@ -10,6 +10,9 @@ import (
 
 const defaultMaxBody, defaultMaxMemory = 32 << 20, 1 << 30
 
+// Each target is watched all the time, and each request judges every target of its model.
+const mostTargets, mostClasses, mostTargetModels = 1000, 200, 50_000
+
 // Resolve checks the options and applies defaults and presets. It reads the
 // environment and key files, and leaves the options as they are.
 func Resolve(o *Options) (*Resolved, error) {
@@ -57,6 +60,10 @@ func (o *Options) resolveTargets(c checker, r *Resolved) {
 	if len(o.Targets) == 0 {
 		c.failf("there are no targets; add one with a base URL and a model")
 	}
+	if len(o.Targets) > mostTargets {
+		c.failf("there are %d targets, and at most %d are allowed; make the servers of one pool the replicas of one target", len(o.Targets), mostTargets)
+		return
+	}
 	for _, name := range sortedKeys(o.Targets) {
 		at := c.at("targets").key(name)
 		at.called("a target's name").name(name)
@@ -67,6 +74,9 @@ func (o *Options) resolveTargets(c checker, r *Resolved) {
 			r.Models = append(r.Models, model.Pattern)
 		}
 	}
+	if len(r.Models) > mostTargetModels {
+		c.failf("the targets have %d models together, and at most %d are allowed; cover several with one pattern, such as llama-*", len(r.Models), mostTargetModels)
+	}
 	slices.Sort(r.Models)
 	r.Models = slices.Compact(r.Models)
 }
@@ -75,6 +85,9 @@ func (o *Options) resolveClasses(c checker, r *Resolved) {
 	hysteresis := o.Hysteresis.over(c.at("hysteresis"), defaultHysteresis)
 	classes := Classes{DefaultClass: {}}
 	maps.Copy(classes, o.Classes)
+	if len(classes) > mostClasses {
+		c.failf("there are %d classes, counting the default, and at most %d are allowed; merge those with the same objectives", len(classes), mostClasses)
+	}
 	for _, name := range sortedKeys(classes) {
 		at := c.at("classes").key(name)
 		at.called("a class's name").name(name)

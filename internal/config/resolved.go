@@ -54,6 +54,16 @@ type Store struct {
 	// RedisCA is the path of a PEM file, or "" for the system's roots.
 	RedisCA     string
 	RedisPrefix string
+	Sentinel    Sentinel
+	// WaitReplicas is the number that must have a job before it is accepted.
+	WaitReplicas int
+}
+
+// Sentinel has no Name when the store's URL is that of the server itself.
+type Sentinel struct {
+	Name, Password string
+	// Addresses leaves out the URL's.
+	Addresses []string
 }
 
 // Shared reports whether other instances may use the store too.

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"crypto/x509"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -107,7 +108,34 @@ func (r *RedisOptions) resolve(c checker) Store {
 	if r.CA != "" {
 		store.RedisCA = c.at("ca").certificates(r.CA)
 	}
+	store.Sentinel, store.WaitReplicas = r.resolveSentinel(c), c.at("wait_replicas").count(r.WaitReplicas, 0)
 	return store
+}
+
+func (r *RedisOptions) resolveSentinel(c checker) (sentinel Sentinel) {
+	if r.Sentinel == nil {
+		if r.SentinelPassword != "" {
+			c.at("sentinel_password").failf("sentinel_password is set without sentinel; add sentinel NAME, or remove it")
+		}
+		return sentinel
+	}
+	at := c.at("sentinel")
+	sentinel.Name = r.Sentinel.Name
+	if _, _, err := net.SplitHostPort(sentinel.Name); err == nil || sentinel.Name == "" {
+		at.failf("sentinel must start with the name under which the sentinels know the primary, as in: sentinel mymaster 10.0.0.2:26379")
+	}
+	for _, written := range r.Sentinel.Addresses {
+		address, known := at.expand(written)
+		if host, port, err := net.SplitHostPort(address); known && (err != nil || host == "" || port == "" || !validPort(port) || strings.ContainsAny(host, "/@,")) {
+			// It is not shown, as it may be a URL with a password.
+			at.failf("sentinel has an address that is not HOST:PORT; write them as in 10.0.0.2:26379 10.0.0.3:26379")
+		}
+		sentinel.Addresses = append(sentinel.Addresses, address)
+	}
+	if r.SentinelPassword != "" {
+		sentinel.Password = c.at("sentinel_password").secret(r.SentinelPassword).Value()
+	}
+	return sentinel
 }
 
 // redisURL shows neither the URL nor a parser's error, as either may hold the password.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
@@ -56,6 +57,8 @@ type attempt struct {
 	trace                          upstream.Trace
 	outcome                        admission.Outcome
 	bill                           bill
+	// span is nil unless the request is traced.
+	span trace.Span
 }
 
 func attemptOf(r *http.Request) *attempt {
@@ -77,6 +80,7 @@ func (c *contest) newAttempt(ctx context.Context, step admission.Step) *attempt 
 		delete(r.Header, name)
 	}
 	delete(r.Header, c.Config.ClientKeyHeader)
+	a.span = telemetry.StartSpan(ctx, r.Header, a.startedAt)
 	r = caddyhttp.PrepareRequest(r, a.replacer, &a.writer, c.Server)
 	maps.Copy(variables(r.Context()), variables(ctx))
 	a.request = r.WithContext(context.WithValue(r.Context(), caddyhttp.OriginalRequestCtxKey, ctx.Value(caddyhttp.OriginalRequestCtxKey)))

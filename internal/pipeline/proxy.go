@@ -80,4 +80,6 @@ type Proxy struct {
 	// Server and Forward carry jobs, which arrive on no connection. Forward is the handler's reverse_proxy.
 	Server  *caddyhttp.Server
 	Forward caddyhttp.Handler
+	// Tracing is the nearest of Caddy's tracing handlers before this one, or nil. It gives jobs their spans.
+	Tracing caddyhttp.MiddlewareHandler
 }

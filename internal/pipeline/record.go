@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
@@ -25,6 +26,9 @@ func complete(r *telemetry.Request, c *contest) {
 	var longestGap time.Duration
 	for i, a := range c.attempts {
 		r.Attempts[i] = a.describe(r.Received)
+		if a.span != nil {
+			r.EndSpan(a.span, &r.Attempts[i], a.provenModel())
+		}
 		if a.won {
 			r.Target, r.FirstToken = a.client.Name, cmp.Or(r.FirstToken, r.Attempts[i].FirstToken)
 			longestGap = max(longestGap, a.outcome.LongestGap)
@@ -57,6 +61,14 @@ func (a *attempt) describe(received time.Time) telemetry.Attempt {
 	described.InputTokens, described.OutputTokens, described.CacheReadTokens, described.CacheWriteTokens = usage.Input, usage.Output, usage.CacheRead, usage.CacheWrite
 	described.Estimated, described.Purpose, described.Cost = usage.Estimated, a.bill.purpose, a.bill.cost
 	return described
+}
+
+// provenModel is the name that was sent if the target knew it. Under a wildcard, any other may be a caller's private text.
+func (a *attempt) provenModel() string {
+	if a.answer != nil || !strings.HasSuffix(a.ticket.Pattern(), "*") {
+		return a.ticket.Model()
+	}
+	return a.ticket.Pattern()
 }
 
 func (c *contest) outcome() telemetry.Outcome {

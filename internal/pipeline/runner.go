@@ -9,8 +9,10 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/memory"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/jobs"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -23,7 +25,7 @@ func (g *Gateway) proxyFor(job jobs.Terms) *Proxy {
 	}
 	if at := slices.IndexFunc(g.Proxies, func(p *Proxy) bool { return p.Forward != nil }); at >= 0 {
 		other := g.Proxies[at]
-		return &Proxy{Gateway: g, Pass: other.Pass, Server: other.Server, Forward: other.Forward}
+		return &Proxy{Gateway: g, Pass: other.Pass, Server: other.Server, Forward: other.Forward, Tracing: other.Tracing}
 	}
 	return nil
 }
@@ -61,7 +63,25 @@ func (g *Gateway) Run(ctx context.Context, job jobs.Submission) jobs.Result {
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, RemoteAddr: "0.0.0.0:0",
 		Body: http.NoBody,
 	}
-	c := p.newCall(w, caddyhttp.PrepareRequest(r.WithContext(ctx), caddy.NewReplacer(), w, p.Server), p.Forward)
+	r = caddyhttp.PrepareRequest(r.WithContext(ctx), caddy.NewReplacer(), w, p.Server)
+	if p.Tracing == nil {
+		return p.run(w, r, job)
+	}
+	// The request's trace ended long ago, so the run begins its own.
+	for _, name := range (propagation.TraceContext{}).Fields() {
+		r.Header.Del(name)
+	}
+	var result jobs.Result
+	_ = p.Tracing.ServeHTTP(w, r, caddyhttp.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) error { // it returns this function's error
+		telemetry.LinkJob(r.Context(), job.Header)
+		result = p.run(w, r, job)
+		return nil
+	}))
+	return result
+}
+
+func (p *Proxy) run(w *resultWriter, r *http.Request, job jobs.Submission) jobs.Result {
+	c := p.newCall(w, r, p.Forward)
 	c.record.Job = true
 	defer c.end()
 

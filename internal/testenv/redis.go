@@ -20,9 +20,10 @@ import (
 type Redis struct {
 	// Addr is its host and port, which a restart keeps.
 	Addr string
+	// Program is the path of the server, which can run as a sentinel too.
+	Program string
 
 	t       testing.TB
-	program string
 	dir     string
 	args    []string
 	process *os.Process
@@ -38,7 +39,7 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 	if err != nil {
 		Missing(t, "needs redis-server on PATH, or a server named by REDIS_SERVER")
 	}
-	r := &Redis{t: t, program: program, dir: t.TempDir(), args: args}
+	r := &Redis{t: t, Program: program, dir: t.TempDir(), args: args}
 	t.Cleanup(r.Kill)
 	// Another process may take the port between its choice and its use.
 	for range 3 {
@@ -97,7 +98,7 @@ func (r *Redis) start() bool {
 		args[i] = strings.ReplaceAll(args[i], "{port}", port)
 	}
 	os.Remove(r.logPath())
-	command := exec.CommandContext(r.t.Context(), r.program, args...)
+	command := exec.CommandContext(r.t.Context(), r.Program, args...)
 	command.Cancel = nil // Cleanups that run before Kill may still need it.
 	if err := command.Start(); err != nil {
 		r.t.Fatalf("starting Redis: %v", err)

@@ -126,6 +126,7 @@ func (e *exchange) generate(ctx context.Context) error {
 	}
 	defer r.slots.release()
 
+	r.inputTokens.Add(int64(a.promptTokens()))
 	a.cachedTokens = r.cache.use(a.prompt)
 	prefill := time.Duration(a.promptTokens()-a.cachedTokens) * r.opts.Prefill
 	if err := r.work(ctx, e.firstToken+prefill); err != nil {
@@ -143,6 +144,7 @@ func (e *exchange) generate(ctx context.Context) error {
 		if err := r.work(ctx, e.fault.tokenTime(i, r.opts.TokenGap)-time.Since(start)); err != nil {
 			return err
 		}
+		r.outputTokens.Add(1)
 		if e.stream != nil {
 			send(e.w, e.stream.token(a, i))
 		}

@@ -20,6 +20,7 @@ type Region struct {
 	cache *prefixCache
 
 	connections, requests, completed, cancelled atomic.Int64
+	inputTokens, outputTokens                   atomic.Int64
 
 	mu     sync.Mutex // guards fault, thaw and random
 	fault  Fault
@@ -40,6 +41,8 @@ type Counters struct {
 	Running     int // holding a slot now
 	Waiting     int // queued now
 	PeakRunning int // the most slots ever held at once
+	// InputTokens and OutputTokens are the work done, whoever read the result: what a provider would bill.
+	InputTokens, OutputTokens int
 }
 
 // Start opens a region on a free loopback port. The caller must Close it.
@@ -74,13 +77,15 @@ func (r *Region) MetricsURL() string { return "http://" + r.addr + "/metrics" }
 func (r *Region) Counters() Counters {
 	running, waiting, peak := r.slots.load()
 	return Counters{
-		Connections: int(r.connections.Load()),
-		Requests:    int(r.requests.Load()),
-		Completed:   int(r.completed.Load()),
-		Cancelled:   int(r.cancelled.Load()),
-		Running:     running,
-		Waiting:     waiting,
-		PeakRunning: peak,
+		Connections:  int(r.connections.Load()),
+		Requests:     int(r.requests.Load()),
+		Completed:    int(r.completed.Load()),
+		Cancelled:    int(r.cancelled.Load()),
+		Running:      running,
+		Waiting:      waiting,
+		PeakRunning:  peak,
+		InputTokens:  int(r.inputTokens.Load()),
+		OutputTokens: int(r.outputTokens.Load()),
 	}
 }
 

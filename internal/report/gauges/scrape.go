@@ -58,14 +58,10 @@ func (s scrape) objectives(class string, objectives []status.Objective) {
 }
 
 func (s scrape) lineup(l status.Lineup) {
-	admitted := 0
 	for _, seat := range l.Targets {
 		s.seat(l, seat)
-		if seat.Admitted {
-			admitted++
-		}
 	}
-	s.gauge(admittedTargets, float64(admitted), l.Class, l.Model)
+	s.gauge(admittedTargets, float64(l.AdmittedTargets), l.Class, l.Model)
 	s.flag(inUse, l.InUse, l.Class, l.Model)
 	s.flag(degraded, l.Degraded, l.Class, l.Model)
 	s.gauge(hedgeBudget, l.HedgeBudget, l.Class, l.Model)

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"slices"
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
@@ -75,5 +76,19 @@ func (h *History) Decisions(limit int) []Decision {
 		}
 		decisions = append(decisions, *d)
 	}
+	return decisions
+}
+
+// DecisionsAfter returns those with a higher ID, oldest first.
+func (h *History) DecisionsAfter(id int) (decisions []Decision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for d := range h.decisions.newestFirst() {
+		if d.ID <= id {
+			break
+		}
+		decisions = append(decisions, *d)
+	}
+	slices.Reverse(decisions)
 	return decisions
 }

@@ -45,12 +45,10 @@ func hasMissed(r *telemetry.Request) bool {
 	return false
 }
 
-func endOf(r *telemetry.Request) time.Time { return r.Received.Add(r.Total.Duration()) }
-
 // AddRequest records a finished request. It keeps a copy, in memory that it
 // reuses, so it neither allocates once warm nor keeps the caller's alive.
 func (h *History) AddRequest(r *telemetry.Request) {
-	rank, step := rankOf(r), stepOf(endOf(r))
+	rank, step := rankOf(r), stepOf(r.Ended())
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	copyRequest(h.requests[rank].claim(KeptRequests), r)
@@ -82,6 +80,21 @@ func (h *History) Request(id string) (found telemetry.Request, ok bool) {
 	return found, false
 }
 
+// Between returns the kept requests of a model pattern and class that ended after from, and by until.
+func (h *History) Between(model, class string, from, until time.Time) (requests []telemetry.Request) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for rank := range ranks {
+		for r := range h.requests[rank].newestFirst() {
+			if r.Model == model && r.Class == class && r.Ended().After(from) && !r.Ended().After(until) {
+				requests = append(requests, telemetry.Request{})
+				copyRequest(&requests[len(requests)-1], r)
+			}
+		}
+	}
+	return requests
+}
+
 // Failures returns at most limit requests that failed or were cut, the last to end first.
 func (h *History) Failures(limit int) []telemetry.Request { return h.latest(failed, limit) }
 
@@ -93,7 +106,7 @@ func (h *History) latest(lowest rank, limit int) []telemetry.Request {
 	for rank := lowest; rank < ranks; rank++ {
 		requests = append(requests, h.latestOf(rank, limit)...)
 	}
-	slices.SortStableFunc(requests, func(a, b telemetry.Request) int { return endOf(&b).Compare(endOf(&a)) })
+	slices.SortStableFunc(requests, func(a, b telemetry.Request) int { return b.Ended().Compare(a.Ended()) })
 	return requests[:min(len(requests), max(limit, 0))]
 }
 

@@ -144,3 +144,17 @@ func (h *History) Traffic(class string, now time.Time) map[string]Traffic {
 	}
 	return byModel
 }
+
+// CountsBefore sums the requests of a model pattern and class over the whole steps of a span that ends at a time.
+func (h *History) CountsBefore(model, class string, end time.Time, span time.Duration) (sum Counts) {
+	for number := stepOf(end.Add(-span)); number < stepOf(end); number++ {
+		h.read(class, number, func(s *step) {
+			for _, t := range s.tallies {
+				if t.model == model {
+					sum.Add(t.Counts)
+				}
+			}
+		})
+	}
+	return sum
+}

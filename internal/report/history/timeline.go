@@ -52,6 +52,21 @@ type Counts struct {
 	Missed   int `json:"missed"`
 }
 
+// CountsOf counts one request.
+func CountsOf(r *telemetry.Request) Counts {
+	counts := Counts{Requests: 1}
+	if len(r.Degraded) > 0 {
+		counts.Degraded++
+	}
+	if hasFailed(r) {
+		counts.Failed++
+	}
+	if hasFailed(r) || hasMissed(r) {
+		counts.Missed++
+	}
+	return counts
+}
+
 // Add counts in those of other.
 func (c *Counts) Add(other Counts) {
 	c.Requests += other.Requests
@@ -103,18 +118,9 @@ func (t *timeline) at(number int64) *step {
 
 func (s *step) add(r *telemetry.Request) {
 	counts := s.tallyOf(route{r.Model, r.Target})
-	counts.Requests++
+	counts.Add(CountsOf(r))
 	if r.Stream {
 		counts.streams++
-	}
-	if len(r.Degraded) > 0 {
-		counts.Degraded++
-	}
-	if hasFailed(r) {
-		counts.Failed++
-	}
-	if hasFailed(r) || hasMissed(r) {
-		counts.Missed++
 	}
 	for i, metric := range timedMetrics {
 		if objective := tightest(r.Objectives, metric); objective != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/incident"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
 )
@@ -34,6 +35,8 @@ type Backend interface {
 	// Faults is nil unless the configuration allows injection.
 	Faults() *upstream.Faults
 	History() *history.History
+	// Incidents gives the newest first. With an error, it still gives those that it has.
+	Incidents(ctx context.Context) ([]incident.Report, error)
 	// Decide sends a decision that was made here to the log, the events app and the history.
 	Decide(admission.Decision)
 }
@@ -58,6 +61,7 @@ type methods map[string]func(call) error
 var routes = map[string]methods{
 	"status":             {http.MethodGet: call.status},
 	"decisions":          {http.MethodGet: call.decisions},
+	"incidents":          {http.MethodGet: call.incidents},
 	"requests":           {http.MethodGet: call.requests},
 	"requests/ID":        {http.MethodGet: call.request},
 	"explain":            {http.MethodPost: call.explain},

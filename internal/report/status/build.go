@@ -45,7 +45,7 @@ func Build(in Inputs, now time.Time) Report {
 		Jobs: describeJobs(in.Jobs), Store: in.Store, Spend: in.Book.Report(now), Decisions: in.History.Decisions(latestDecisions),
 	}
 	report.Store.Error = cmp.Or(in.Store.Error, in.Jobs.Error)
-	report.Targets = in.targets(report.Lineups, now)
+	report.Targets = in.targets(now)
 	return report
 }
 
@@ -89,7 +89,7 @@ func (in Inputs) lineup(l admission.RouteStatus, traffic history.Traffic) Lineup
 		Model: l.Model, Class: l.Class, InUse: l.InUse,
 		Degraded:   slices.ContainsFunc(in.Degraded, func(d Degraded) bool { return d.Model == l.Model && d.Class == l.Class }),
 		Objectives: convert(l.Objectives, describeObjective), Plan: describePlan(l.Explanation),
-		HedgeBudget: l.HedgeBudget, HedgeBurst: l.HedgeBurst, Traffic: traffic.Counts,
+		HedgeBudget: l.HedgeBudget, HedgeBurst: l.HedgeBurst, Traffic: traffic.Counts, ServingTargets: l.Serving, AdmittedTargets: l.Admitted,
 		Targets: convert(l.Targets, func(a admission.Assessment) Seat {
 			answered := traffic.Answered[a.Target]
 			return Seat{Assessment: describeAssessment(a, class), Requests: answered, Share: float64(answered) / float64(max(traffic.Requests, 1))}
@@ -99,19 +99,13 @@ func (in Inputs) lineup(l admission.RouteStatus, traffic history.Traffic) Lineup
 	return lineup
 }
 
-func (in Inputs) targets(lineups []Lineup, now time.Time) []Target {
-	inFlight, drained := map[string]int{}, map[string]bool{}
-	for _, lineup := range lineups {
-		for _, seat := range lineup.Targets {
-			inFlight[seat.Target] = seat.InFlight
-			drained[seat.Target] = drained[seat.Target] || seat.Verdicts[0].Code == "drained"
-		}
-	}
-	return convert(in.Config.Policy.Targets, func(t admission.Target) Target {
+func (in Inputs) targets(now time.Time) []Target {
+	states, targets := in.Router.Targets(), []Target{}
+	for i, t := range in.Config.Policy.Targets {
 		endpoint := in.Config.Endpoints[t.Name]
 		target := Target{
 			Name: t.Name, Region: endpoint.Region, Provider: endpoint.Provider.Name, Tier: t.Tier,
-			Drained: drained[t.Name], Fault: in.fault(t.Name, now), InFlight: inFlight[t.Name], Capacity: t.Capacity,
+			Drained: states[i].Drained, Fault: in.fault(t.Name, now), InFlight: states[i].InFlight, Capacity: t.Capacity,
 		}
 		if in.Connections != nil {
 			target.Connections.Open, target.Connections.Busy = in.Connections(t.Name)
@@ -119,8 +113,9 @@ func (in Inputs) targets(lineups []Lineup, now time.Time) []Target {
 		if in.Replicas != nil {
 			target.Replicas = in.Replicas(t.Name)
 		}
-		return target
-	})
+		targets = append(targets, target)
+	}
+	return targets
 }
 
 func (in Inputs) fault(target string, now time.Time) *Fault {

@@ -63,8 +63,11 @@ type Lineup struct {
 	HedgeBurst  float64 `json:"hedge_burst"`
 	// Traffic counts the requests that ended in the last minute.
 	Traffic history.Counts `json:"traffic"`
-	// Targets holds those that serve the model, best-placed first.
+	// Targets holds those that serve the model, best-placed first. A large configuration lists only some, the same for each class.
 	Targets []Seat `json:"targets"`
+	// ServingTargets counts them all, and AdmittedTargets those that pass every gate.
+	ServingTargets  int `json:"serving_targets"`
+	AdmittedTargets int `json:"admitted_targets"`
 }
 
 // Plan says where a request would go.

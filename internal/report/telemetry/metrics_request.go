@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -80,17 +81,29 @@ func (r *Request) observeTimes() {
 	}
 }
 
-// genAILabels uses OpenTelemetry's words for the operation and the provider. The attempt may be nil.
+// genAILabels accepts a nil attempt.
 func (r *Request) genAILabels(a *Attempt) labels {
-	operation := r.API
-	if api := wire.Named(r.API); api != nil {
-		operation = api.Operation
-	}
 	if a == nil {
-		return labels{r.Class, r.Model, "", operation}
+		return labels{r.Class, r.Model, "", r.operation()}
 	}
-	return labels{r.Class, r.Model, a.Target, operation, either(a.Provider == "azure", "azure.ai.openai", a.Provider)}
+	return labels{r.Class, r.Model, a.Target, r.operation(), a.genAIProvider()}
 }
+
+// operation is OpenTelemetry's word for the request's API.
+func (r *Request) operation() string {
+	if api := wire.Named(r.API); api != nil {
+		return api.Operation
+	}
+	return r.API
+}
+
+// genAIProviders holds OpenTelemetry's words, where they differ from the presets' names.
+var genAIProviders = map[string]string{
+	"azure": "azure.ai.openai", "foundry": "azure.ai.inference", "bedrock": "aws.bedrock", "bedrock_invoke": "aws.bedrock",
+	"vertex": "gcp.vertex_ai", "gemini": "gcp.gemini",
+}
+
+func (a *Attempt) genAIProvider() string { return cmp.Or(genAIProviders[a.Provider], a.Provider) }
 
 func either[T any](condition bool, yes, no T) T {
 	if condition {

@@ -63,6 +63,7 @@ var (
 )
 
 // startAtZero makes the series of rare events, since rate() cannot see the event that makes a series.
+// A large configuration has too many combinations for that.
 func (s Scope) startAtZero() {
 	decisions.with(labels{"", KindDegraded})
 	decisions.with(labels{"", KindRestored})
@@ -71,12 +72,15 @@ func (s Scope) startAtZero() {
 		for _, kind := range targetKinds {
 			decisions.with(labels{target.Name, kind})
 		}
-		for _, class := range s.Policy.Classes {
+	}
+	if s.Policy.Large() {
+		return
+	}
+	for _, class := range s.Policy.Classes {
+		for _, target := range s.Policy.Targets {
 			hedges.with(labels{class.Name, target.Name, "won"})
 			hedges.with(labels{class.Name, target.Name, "lost"})
 		}
-	}
-	for _, class := range s.Policy.Classes {
 		for _, model := range s.Models {
 			startTrafficAtZero(class, model, s.Steps[class.Name])
 		}

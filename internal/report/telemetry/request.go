@@ -45,6 +45,9 @@ type Request struct {
 	Attempts   []Attempt    `json:"attempts,omitempty"`
 }
 
+// Ended is when its response was complete.
+func (r *Request) Ended() time.Time { return r.Received.Add(r.Total.Duration()) }
+
 // Hold names the targets to which a request was held.
 type Hold struct {
 	// By is "state" or "no_failover".

@@ -59,7 +59,7 @@ type User struct {
 
 // Acquire opens nothing. The caller releases the state.
 func Acquire(settings config.Store, log *zap.Logger) (*State, error) {
-	identity := fmt.Appendf(nil, "%q %q %q %q", settings.File, settings.RedisURL, settings.RedisCA, settings.RedisPrefix)
+	identity := fmt.Appendf(nil, "%q %q %q %q %q %d", settings.File, settings.RedisURL, settings.RedisCA, settings.RedisPrefix, settings.Sentinel, settings.WaitReplicas)
 	if settings.RedisPassword != nil {
 		identity = fmt.Appendf(identity, "%q", settings.RedisPassword.Source())
 	}
@@ -130,6 +130,9 @@ func (s *State) Start(starting User, current func(*State) (User, bool)) {
 		s.exchangeSpend(context.Background(), starting.Book)
 	}
 }
+
+// Reports is where the reports of incidents are kept.
+func (s *State) Reports() store.Reports { return s.store }
 
 // Cooldown tells the other instances, if there are any.
 func (s *State) Cooldown(cooldown admission.Cooldown) {

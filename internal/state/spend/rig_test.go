@@ -123,7 +123,9 @@ func (i *instance) begin(limit int) (end func(used int)) {
 	}
 }
 
-func (i *instance) pay(tokens int) { i.Target("paid").Pay("m", wire.Usage{Output: tokens}, Answer, i.now) }
+func (i *instance) pay(tokens int) {
+	i.Target("paid").Pay("m", wire.Usage{Output: tokens}, Answer, i.now)
+}
 
 // ask makes a whole request as the tenant.
 func (i *instance) ask(tokens int) *Refusal {

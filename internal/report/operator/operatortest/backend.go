@@ -21,6 +21,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/config"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/history"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/incident"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/operator"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/status"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
@@ -46,6 +47,9 @@ type Backend struct {
 	ExplainedBody string
 	// DrainError, if set, fails every drain.
 	DrainError error
+	// Reports and ReportsError are what Incidents gives.
+	Reports      []incident.Report
+	ReportsError error
 
 	mu     sync.Mutex
 	now    time.Time
@@ -171,3 +175,8 @@ func (b *Backend) History() *history.History { return b.Inputs.History }
 
 // Decide implements operator.Backend.
 func (b *Backend) Decide(decision admission.Decision) { b.Inputs.History.AddDecision(decision) }
+
+// Incidents implements operator.Backend.
+func (b *Backend) Incidents(context.Context) ([]incident.Report, error) {
+	return b.Reports, b.ReportsError
+}

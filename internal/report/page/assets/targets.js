@@ -34,6 +34,7 @@ function drawModel(all) {
       html("tbody", {}, shown.map((row) => html("tr", { "data-key": keyOf(row) },
         drawTargetHeading(row[0]), row.map((seat, i) => drawSeat(seat, lineups[i]))))))),
     rows.length > shownTargets && foldButton(`targets ${model}`, `Show ${hidden.length} more: ${hiddenWords.join(", ")}`),
+    all[0].serving_targets > rows.length && html("small", {}, `${all[0].serving_targets - rows.length} more targets are not listed. `),
     idle > 0 && html("span", {}, foldButton(`classes ${model}`, `Show ${idle} idle ${idle > 1 ? "classes" : "class"}`)));
 }
 

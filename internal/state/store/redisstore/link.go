@@ -25,7 +25,7 @@ var errClosed = errors.New("the store is closed")
 // failed call proves nothing, so it only starts a check. If that fails too,
 // every call fails at once until a check succeeds.
 type link struct {
-	options redis.Options
+	server  server
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
@@ -36,8 +36,8 @@ type link struct {
 	checking bool
 }
 
-func newLink(options redis.Options) *link {
-	l := &link{options: options}
+func newLink(server server) *link {
+	l := &link{server: server}
 	l.life, l.end = context.WithCancel(context.Background())
 	return l
 }
@@ -68,7 +68,7 @@ func (l *link) start(command func(*redis.Client) *redis.Cmd) (<-chan *redis.Cmd,
 		return nil, l.down
 	}
 	if l.client == nil {
-		l.client = l.newClient()
+		l.client = l.server.newClient()
 	}
 	client, answered := l.client, make(chan *redis.Cmd, 1)
 	l.running.Go(func() {
@@ -90,11 +90,6 @@ func (l *link) err() error {
 	return l.down
 }
 
-func (l *link) newClient() *redis.Client {
-	options := l.options
-	return redis.NewClient(&options)
-}
-
 // unanswered tells a broken connection from an error that the server sent.
 func unanswered(err error) bool {
 	_, sent := errors.AsType[redis.Error](err)
@@ -103,7 +98,7 @@ func unanswered(err error) bool {
 
 // explain gives a call that the link cut short the reason why.
 func (l *link) explain(err error) error {
-	if !unanswered(err) {
+	if _, short := errors.AsType[shortOfReplicas](err); short || !unanswered(err) {
 		return err
 	}
 	return cmp.Or(l.err(), fmt.Errorf("no answer from Redis: %w", err))
@@ -134,14 +129,14 @@ func (l *link) watch() {
 func (l *link) check() error {
 	ctx, cancel := context.WithTimeout(l.life, checkTimeout)
 	defer cancel()
-	client := l.newClient()
+	client := l.server.newClient()
 	context.AfterFunc(ctx, func() { client.Close() })
 	err := client.Ping(ctx).Err()
 	switch {
 	case !unanswered(err):
 		return nil
 	case ctx.Err() != nil:
-		return fmt.Errorf("no answer from Redis at %s within %s", l.options.Addr, checkTimeout)
+		return fmt.Errorf("no answer from Redis at %s within %s", l.server.Addr, checkTimeout)
 	}
 	return fmt.Errorf("no answer from Redis: %w", err)
 }

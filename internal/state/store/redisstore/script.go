@@ -45,7 +45,16 @@ var refusals = map[string]error{
 // run runs a script, and sends its text first if the server has forgotten it.
 func (s *Store) run(ctx context.Context, script *redis.Script, args ...any) (*reply, error) {
 	answer, err := s.link.do(ctx, func(client *redis.Client) *redis.Cmd {
-		return script.Run(ctx, client, []string{s.prefix + "format"}, args...)
+		keys := []string{s.prefix + "format"}
+		if s.waitReplicas == 0 || script != holdScript && script != confirmScript {
+			return script.Run(ctx, client, keys, args...)
+		}
+		answer, err := runReplicated(ctx, client, s.waitReplicas, script, keys, args)
+		// A job that replicas hold is safe even if they miss its confirmation: it then runs once it is read.
+		if err != nil && script == holdScript {
+			answer.SetErr(err)
+		}
+		return answer
 	})
 	if err != nil {
 		for word, refusal := range refusals {
