@@ -45,7 +45,8 @@ func TestAFrozenServerIsStalledAndNeverCrowded(t *testing.T) {
 	} {
 		for _, rate := range []float64{1, 7, 40} {
 			for seed := range seeds(3) {
-				st := newStage(setting{rate: rate, objective: 2 * sec, answer: sec, defaults: true, calm: 30 * sec})
+				// Once backups have taken its calls, it is only late until a probe has timed out.
+				st := newStage(setting{rate: rate, objective: 2 * sec, answer: sec, defaults: true, calm: 30 * sec, length: 45 * sec})
 				for _, step := range arrange {
 					step(st)
 				}
@@ -57,7 +58,9 @@ func TestAFrozenServerIsStalledAndNeverCrowded(t *testing.T) {
 						t.Fatalf("%s at %g/s, seed %d, %s: %v", name, rate, seed, w.clock, v[3])
 					}
 				}
-				wantVerdict(t, w.assess("local"), GateReadiness, "stalled", "")
+				if v := w.assess("local").Verdicts; v[1].Code != "stalled" {
+					t.Errorf("%s at %g/s, seed %d, at the end: %v", name, rate, seed, v)
+				}
 			}
 		}
 	}

@@ -154,8 +154,11 @@ func (c *candidate) assess(q *query, now time.Time) Assessment {
 	for i, reason := range [...]string{c.policyReason(q, now), c.readinessReason(q, now), c.tailReason(q, f, now), c.capacityReason(q, now), c.failoverReason(q)} {
 		a.Verdicts[i].Reason = reason
 	}
-	if c.readiness == failing && c.dead {
-		a.Verdicts[1].Code = string(stalled) // no error has shown: it is silent
+	if c.dead && (c.readiness == failing || c.tail == late && c.readiness == pass) {
+		// No error has shown, whatever it was excluded for: it is silent.
+		a.Verdicts[1].Code, a.Verdicts[1].Reason = string(stalled), d.liveness.Death()
+	} else if c.readiness == failing && d.failures.timedOut {
+		a.Verdicts[1].Code = string(stalled)
 	}
 	if c.tail == late && f.slack >= 0 {
 		a.Budget = Budget{} // these are its probes' times, and its requests were what was late

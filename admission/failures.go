@@ -21,6 +21,8 @@ const (
 type failures struct {
 	causes []string
 	at     time.Time
+	// timedOut says that the last was a silence.
+	timedOut bool
 	// refusedRun counts the requests' connections that were refused in a row.
 	refusedRun int
 }
@@ -30,7 +32,8 @@ func (f *failures) add(outcome Outcome, now time.Time) {
 		f.causes = nil
 	}
 	cause := cmp.Or(outcome.Cause, strings.ReplaceAll(string(outcome.Result), "_", " "))
-	if f.at = now; outcome.Result == Failed && outcome.Cause == "" || slices.Contains(f.causes, cause) {
+	f.at, f.timedOut = now, outcome.Result == TimedOut
+	if outcome.Result == Failed && outcome.Cause == "" || slices.Contains(f.causes, cause) {
 		return
 	}
 	f.causes = append(f.causes[max(0, len(f.causes)+1-causesKept):], cause)

@@ -66,7 +66,7 @@ func TestStatusSuggestsAnObjective(t *testing.T) {
 		t.Errorf("one class has little traffic, and the other a fitting objective:\n%s", out)
 	}
 	d.Play(60, "llama", "default")
-	expectInOrder(t, d.run("status"), "default: ttft p95", "Suggested: ttft p95 500ms. The p95 at own is 200ms")
+	expectInOrder(t, d.run("status"), "default: ttft p95", "Suggested: ttft p95 400ms. The p95 at own is 200ms")
 }
 
 func TestStatusOfAHundredTargets(t *testing.T) {

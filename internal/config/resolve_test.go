@@ -73,12 +73,12 @@ func TestDefaults(t *testing.T) {
 		}},
 		Classes: []admission.Class{{
 			Name: "default", Hedge: admission.HedgeStreams, MaxAttempts: 3,
-			Objectives: []admission.Objective{{Metric: admission.FirstToken, Percentile: 95, Limit: 10 * time.Second}},
+			Objectives: []admission.Objective{{Metric: admission.FirstToken, Percentile: 95, Limit: 10 * time.Second, Auto: true}},
 			Hysteresis: admission.Hysteresis{Enter: 3, Recover: 5, RecoverBelow: 0.8, Dwell: 30 * time.Second, Ramp: time.Minute},
 		}},
 	})
 	equal(t, "rules", r.Classes["default"], ClassRules{
-		CrossRegion: CrossRegionAllow, StallTimeout: 5 * time.Minute, Timeout: 30 * time.Minute, Heartbeat: 25 * time.Second, Midstream: MidstreamResume, Admission: r.Policy.Classes[0],
+		CrossRegion: CrossRegionAllow, StallTimeout: 5 * time.Minute, Timeout: 30 * time.Minute, Heartbeat: 25 * time.Second, MoveReasoning: true, Midstream: MidstreamResume, Admission: r.Policy.Classes[0],
 	})
 	equal(t, "max_body", r.MaxBody, 32<<20)
 	e := r.Endpoints["a"]
@@ -128,7 +128,7 @@ func TestClassSettings(t *testing.T) {
 		},
 	})
 	equal(t, "rules", r.Classes["chat"], ClassRules{
-		CrossRegion: CrossRegionOptIn, StallTimeout: time.Minute, Timeout: 24 * time.Hour, Heartbeat: 25 * time.Second, Midstream: MidstreamResume, Admission: r.Policy.Classes[0],
+		CrossRegion: CrossRegionOptIn, StallTimeout: time.Minute, Timeout: 24 * time.Hour, Heartbeat: 25 * time.Second, MoveReasoning: true, Midstream: MidstreamResume, Admission: r.Policy.Classes[0],
 	})
 	equal(t, "the default class's hysteresis", r.Policy.Classes[1].Hysteresis,
 		admission.Hysteresis{Enter: 2, Recover: 5, RecoverBelow: 0.5, Ramp: time.Minute})

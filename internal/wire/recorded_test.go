@@ -164,9 +164,9 @@ func TestRecordedAnswers(t *testing.T) {
 		want wire.Usage
 	}{
 		{wire.Chat, wire.Usage{Input: 22, Output: 5}},
-		{wire.Completions, wire.Usage{Input: 3, Output: 5}},
+		{wire.Completions, wire.Usage{Input: 3, Output: 5, CacheRead: 1}},
 		{wire.Responses, wire.Usage{Input: 22, Output: 5}},
-		{wire.Messages, wire.Usage{Input: 22, Output: 5}},
+		{wire.Messages, wire.Usage{Input: 22, Output: 5, CacheRead: 21}},
 		{wire.Embeddings, wire.Usage{Input: 3}},
 	} {
 		t.Run(tc.api.Name, func(t *testing.T) {

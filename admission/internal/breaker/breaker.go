@@ -202,6 +202,9 @@ func (b *Breaker) observeWhileOut(check Check, bad bool, c Config, now time.Time
 		}
 		return
 	case check.Fault != Miss:
+		if b.slow {
+			b.why = "it was late, and then its " + check.What
+		}
 		b.slow, b.answeredRun = false, 0
 	case !b.slow && b.answeredRun >= c.Recover:
 		b.slow, b.why = true, "it answers again, but its "+check.What

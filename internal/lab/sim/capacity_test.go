@@ -54,7 +54,7 @@ func TestQueuedStreamHasIts200AndShowsInTheGauges(t *testing.T) {
 
 	want(t, "close", first.Close(), nil)
 	region.await(func(c Counters) bool { return c.Cancelled == 1 })
-	want(t, "counters", region.Counters(), Counters{Connections: 3, Requests: 2, Cancelled: 1, Running: 1, PeakRunning: 1})
+	want(t, "counters", region.Counters(), Counters{Connections: 3, Requests: 2, Cancelled: 1, Running: 1, PeakRunning: 1, InputTokens: 2})
 }
 
 func TestIgnoreCancelFinishesAbandonedWork(t *testing.T) {

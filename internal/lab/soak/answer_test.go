@@ -19,9 +19,11 @@ const (
 	cut     = "cut with an error"
 )
 
+const translated = "translated"
+
 var words = strings.Fields(sim.Recite(26))
 
-// countRecitals says how many targets spoke, since each starts the alphabet afresh.
+// countRecitals says how often the alphabet starts afresh, as it does when east is asked to continue.
 func countRecitals(text string) (recitals int, err error) {
 	for next := 0; text != ""; next++ {
 		if next == 0 || !strings.HasPrefix(text, " "+words[next%len(words)]) {
@@ -131,13 +133,13 @@ func (c *call) checkText(text, degraded string, failed bool) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case recitals > 1 && c.class != "resume":
+	case recitals > 1:
 		return "", fmt.Errorf("%d answers are spliced", recitals)
 	case got > want || got < want && !failed:
 		return "", fmt.Errorf("the answer has %d tokens, want %d", got, want)
 	case failed:
 		return cut, nil
-	case recitals > 1:
+	case c.continued.Load():
 		return resumed, nil
 	}
 	return whole, nil

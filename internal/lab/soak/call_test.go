@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -70,8 +71,8 @@ type call struct {
 	stream               bool
 	repeats, tokens      int
 	manner               manner
-	// arrived says that some target got it.
-	arrived atomic.Bool
+	// arrived says that some target got it, and continued that one was asked to go on from part of an answer.
+	arrived, continued atomic.Bool
 }
 
 const markerPrefix = "soak-"
@@ -102,7 +103,11 @@ func (c *call) kind() string { return fmt.Sprintf("%s, stream %t", c.api.path, c
 func promptOf(marker string, repeats int) string { return strings.Repeat(marker+"\n", repeats) }
 
 func (c *call) body() string {
-	body := fmt.Sprintf(`{"user":%q,`+c.api.prompt+`,"model":%q`, c.marker, promptOf(c.marker, c.repeats), c.model)
+	user := `"user":%q`
+	if c.api.path == "/v1/messages" {
+		user = `"metadata":{"user_id":%q}`
+	}
+	body := fmt.Sprintf(`{`+user+`,`+c.api.prompt+`,"model":%q`, c.marker, promptOf(c.marker, c.repeats), c.model)
 	if c.api != embeddings {
 		body += fmt.Sprintf(`,"stream":%t,%q:%d`, c.stream, c.api.limitField, c.tokens)
 	}
@@ -130,8 +135,9 @@ func checkArrival(got sim.Arrival) error {
 			continue
 		}
 		// A resumed completion has the answer so far after its prompt.
-		rest, intact := strings.CutPrefix(gjson.GetBytes(got.Body, api.promptAt).Str, promptOf(marker, repeats))
-		if _, err := countRecitals(rest); intact && err == nil && got.User == marker {
+		sent := cmp.Or(gjson.GetBytes(got.Body, api.promptAt).Str, gjson.GetBytes(got.Body, "input.0.content").Str)
+		rest, intact := strings.CutPrefix(sent, promptOf(marker, repeats))
+		if _, err := countRecitals(rest); intact && err == nil && cmp.Or(got.User, gjson.GetBytes(got.Body, "metadata.user_id").Str) == marker {
 			return nil
 		}
 	}

@@ -80,7 +80,7 @@ func (r *rig) perform(c *call, pause time.Duration) (string, error) {
 	} else if c.manner == leavesInUpload {
 		request.ContentLength = -1
 	}
-	request.Header = http.Header{"User-Agent": {c.marker}, "X-Class": {c.class}, "Prefer": {"respond-async"}}
+	request.Header = http.Header{"User-Agent": {c.marker}, "X-Class": {c.class}, "Prefer": {"respond-async"}, "X-Api-Key": {tenantKey}}
 
 	began := time.Now()
 	var answer []byte
@@ -119,6 +119,9 @@ func (r *rig) checkResponse(c *call, response *http.Response, body string) (end 
 	switch status := response.StatusCode; {
 	case status == http.StatusOK:
 		end, err = c.checkAnswer(body, degraded, c.stream)
+		if response.Header.Get("LLM-Translated") != "" {
+			r.count(translated)
+		}
 		if degraded != "" {
 			r.count(strings.Split(degraded, ", ")...)
 		}

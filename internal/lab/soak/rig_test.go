@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -33,12 +34,14 @@ const (
 	classTimeout = 1500 * time.Millisecond
 	outputCap    = 16
 	replyText    = "Very busy."
+	tenantKey    = "the-key-of-the-soak"
 )
 
 // rig is a real Caddy in front of simulated regions, and a tally of what became of the requests.
 type rig struct {
-	t       *testing.T
-	proxy   *embedded.Proxy
+	t     *testing.T
+	proxy *embedded.Proxy
+	// regions holds the three targets, and then a second replica of west.
 	regions []*sim.Region
 	client  *http.Client
 	// underWay holds calls by their marker, and jobs by their path.
@@ -55,9 +58,9 @@ func startRig(t *testing.T) *rig {
 		r.client.CloseIdleConnections()
 		r.eventually("goroutines outlive the proxy", noneOfOursRuns)
 	})
-	for i, name := range []string{"east", "west", "north"} {
+	for i, name := range []string{"east", "west", "north", "west-2"} {
 		region, err := sim.Start(sim.Options{
-			Name: name, Seed: *seed + uint64(i), Slots: 12, Gauges: true, Observe: r.observe,
+			Name: name, Seed: *seed + uint64(i), Slots: 12, Gauges: true, Observe: r.observe, Continues: name != "east",
 			FirstToken: 3 * time.Millisecond, Spread: 0.5, TokenGap: 500 * time.Microsecond, PingInterval: 20 * time.Millisecond,
 		})
 		if err != nil {
@@ -82,6 +85,9 @@ func startRig(t *testing.T) *rig {
 func (r *rig) observe(got sim.Arrival) {
 	if c, ok := r.underWay.Load(got.Header.Get("User-Agent")); ok {
 		c.(*call).arrived.Store(true)
+		if bytes.Contains(got.Body, []byte(" "+words[0])) {
+			c.(*call).continued.Store(true)
+		}
 	}
 	if err := checkArrival(got); err != nil {
 		r.t.Errorf("%s%s: %v: %.300q", got.Region, got.Path, err, got.Body)
@@ -91,26 +97,38 @@ func (r *rig) observe(got sim.Arrival) {
 // The values of max_memory. The clients can fill the tight one.
 const roomy, tight = "256MiB", "1MiB"
 
-var faultyClasses = []string{"error", "hold", "resume", "ladder", "jobs"}
+var faultyClasses = []string{"error", "hold", "resume", "auto", "ladder", "jobs"}
+
+func (r *rig) targets() []*sim.Region { return r.regions[:3] }
 
 // config differs with each version, so that a reload has something to change.
 func (r *rig) config(version int, memory string) embedded.Config {
 	app := fmt.Sprintf("max_body 1MiB\nmax_memory %s\nprobe {\ninterval 200ms\n}\nhysteresis {\nrecover 2\ndwell 50ms\nramp 100ms\n}\n", memory)
-	for i, region := range r.regions {
-		app += fmt.Sprintf("target %s %s {\nprovider vllm\nmodel large their-large\nmodel small their-small\nmodel own-*\ntier %d\ncapacity %d\nmetrics %s\n}\n",
-			region.Name(), region.URL(), i/2, 7+version%3, region.MetricsURL())
+	app += fmt.Sprintf("tenant soak {\nkey %s\nbudget 1000000 per hour\nrate_limit 100000000 tokens per second\n}\n", tenantKey)
+	particulars := []string{"", "replicas " + r.regions[1].Addr() + " " + r.regions[3].Addr(), "apis chat completions embeddings\ntranslate\nbudget 1000000 per hour"}
+	for i, region := range r.targets() {
+		app += fmt.Sprintf("target %s %s {\nprovider vllm\nresume auto\ntier %d\ncapacity %d\nmetrics %s\n%s\n", region.Name(), region.URL(), i/2, 7+version%3, region.MetricsURL(), particulars[i])
+		for _, model := range []string{"large their-large", "small their-small", "own-*"} {
+			app += fmt.Sprintf("model %s {\nprice 1 2\n}\n", model)
+		}
+		app += "}\n"
 	}
 	app += fmt.Sprintf("class default {\nttft p95 %ds\nstall_timeout 10m\n}\n", 600+version)
 	site := "metrics /metrics\n"
 	rules := ""
 	for class, options := range map[string]string{
-		"error":  "hedge all",
+		"error":  "hedge all\nmidstream error",
 		"hold":   "midstream hold 16KiB",
-		"resume": "midstream resume\nhedge replace",
+		"resume": "hedge replace",
+		"auto":   "heartbeat 1s",
 		"ladder": fmt.Sprintf("priority 1\ndegrade {\ncap_output %d\ntrim_context 50\nobjective ttft p95 600ms\nmodel large small\nreply %q\nreject\n}", outputCap, replyText),
 		"jobs":   "degrade {\nasync 30s\nreject\n}",
 	} {
-		app += fmt.Sprintf("class %s {\nttft p95 %dms\nstall_timeout 500ms\ntimeout %s\n%s\n}\n", class, 250+version%50, classTimeout, options)
+		objective := fmt.Sprintf("%dms", 250+version%50)
+		if class == "auto" {
+			objective = "auto"
+		}
+		app += fmt.Sprintf("class %s {\nttft p95 %s\nstall_timeout 500ms\ntimeout %s\n%s\n}\n", class, objective, classTimeout, options)
 		site += fmt.Sprintf("@%s header X-Class %[1]s\n", class)
 		rules += fmt.Sprintf("classify @%s %[1]s\n", class)
 	}
@@ -132,7 +150,7 @@ func (r *rig) fetch(method, url string) (body string) {
 		if err != nil {
 			return err
 		}
-		request.Close = true
+		request.Close, request.Header = true, http.Header{"X-Api-Key": {tenantKey}}
 		response, err := r.client.Do(request)
 		if err != nil {
 			return err

@@ -25,6 +25,8 @@ var faults = []sim.Fault{
 	{Kind: sim.CutClean},
 	{Kind: sim.CutReset},
 	{Kind: sim.CutMidEvent},
+	{Kind: sim.Freeze},
+	{Kind: sim.Hang},
 }
 
 func TestSoak(t *testing.T) {
@@ -33,7 +35,7 @@ func TestSoak(t *testing.T) {
 	before := r.rest()
 
 	// A slow machine goes on until it has seen all of this.
-	wanted := []string{cut, resumed, replied, queued, refused, "cap_output", "reloads", "drains"}
+	wanted := []string{cut, resumed, translated, replied, queued, refused, "cap_output", "reloads", "drains"}
 	for _, manner := range slices.Concat(patientManners, leavingManners) {
 		wanted = append(wanted, string(manner))
 	}
@@ -48,6 +50,9 @@ func TestSoak(t *testing.T) {
 	}
 	r.storm(2, *duration*3/4, wanted)
 	r.wantLevel(before)
+	if gjson.Get(r.admin(http.MethodGet, "status"), "spend.tenants.0.month").Float() == 0 || !gjson.Get(r.admin(http.MethodGet, "incidents"), "incidents.0").Exists() {
+		t.Error("no spend or no incident is on record")
+	}
 	if r.counted("job completed") == 0 {
 		t.Error("no job was completed")
 	}
@@ -88,7 +93,7 @@ func (r *rig) disturb(random *rand.Rand) {
 	case draw < 2:
 		r.reload(pick(random, []string{roomy, roomy, roomy, tight}))
 	case draw < 4:
-		drained := r.regions[random.IntN(len(r.regions)):]
+		drained := r.targets()[random.IntN(len(r.targets())):]
 		for _, region := range drained {
 			r.admin(http.MethodPost, "targets/"+region.Name()+"/drain")
 		}
@@ -102,7 +107,7 @@ func (r *rig) disturb(random *rand.Rand) {
 	default:
 		// In turn, so that a short run has them all.
 		fault := faults[r.counted("faults")%len(faults)]
-		if fault.Kind != sim.Refuse {
+		if fault.Kind != sim.Refuse && fault.Kind != sim.Freeze {
 			fault.Share, fault.SpareTiny, fault.AfterTokens = pick(random, []float64{0.1, 0.3, 1}), random.IntN(2) == 0, random.IntN(12)
 		}
 		r.setFault(pick(random, r.regions), fault)
