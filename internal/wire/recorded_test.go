@@ -59,12 +59,12 @@ var recordedStreams = map[string]struct {
 	"llama.cpp/chat_stream_sigkill.http":         {wire.Chat, 1, reading{1, never, never, ""}, wire.Usage{}},
 	"llama.cpp/chat_stream_sigterm.http":         {wire.Chat, 1, reading{1, never, never, ""}, wire.Usage{}},
 	"llama.cpp/chat_stream_stop.http":            {wire.Chat, 1, reading{1, 5, 6, ""}, wire.Usage{}},
-	"llama.cpp/chat_stream_usage.http":           {wire.Chat, 1, reading{1, 6, 8, ""}, tokens(22, 5)},
-	"llama.cpp/completions_stream.http":          {wire.Completions, 1, reading{0, 5, 6, ""}, tokens(3, 5)},
+	"llama.cpp/chat_stream_usage.http":           {wire.Chat, 1, reading{1, 6, 8, ""}, wire.Usage{Input: 22, Output: 5, CacheRead: 21}},
+	"llama.cpp/completions_stream.http":          {wire.Completions, 1, reading{0, 5, 6, ""}, wire.Usage{Input: 3, Output: 5, CacheRead: 2}},
 	// 21 of the 22 input tokens came from the cache.
-	"llama.cpp/messages_stream.http":                  {wire.Messages, 1, reading{2, 8, 9, ""}, tokens(22, 5)},
+	"llama.cpp/messages_stream.http":                  {wire.Messages, 1, reading{2, 8, 9, ""}, wire.Usage{Input: 22, Output: 5, CacheRead: 21}},
 	"llama.cpp/messages_stream_midstream_error.http":  {wire.Messages, 1, reading{2, never, 237, wire.ServerError}, wire.Usage{}},
-	"llama.cpp/responses_stream.http":                 {wire.Responses, 1, reading{4, 12, 12, ""}, tokens(22, 5)},
+	"llama.cpp/responses_stream.http":                 {wire.Responses, 1, reading{4, 12, 12, ""}, wire.Usage{Input: 22, Output: 5, CacheRead: 21}},
 	"llama.cpp/responses_stream_midstream_error.http": {wire.Responses, 1, reading{4, never, 239, wire.ServerError}, wire.Usage{}},
 }
 

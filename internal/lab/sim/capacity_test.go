@@ -54,6 +54,7 @@ func TestQueuedStreamHasIts200AndShowsInTheGauges(t *testing.T) {
 
 	want(t, "close", first.Close(), nil)
 	region.await(func(c Counters) bool { return c.Cancelled == 1 })
+	region.await(func(c Counters) bool { return c.InputTokens == 2 })
 	want(t, "counters", region.Counters(), Counters{Connections: 3, Requests: 2, Cancelled: 1, Running: 1, PeakRunning: 1, InputTokens: 2})
 }
 
