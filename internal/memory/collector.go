@@ -9,7 +9,7 @@ const (
 	// largeBytes is the size above which buffers are not reused.
 	largeBytes = 1 << largestPooled
 	// uncollectedPart divides the limit to give how much may be made in large buffers between two collections.
-	uncollectedPart = 4
+	uncollectedPart = 8
 )
 
 // collector frees large buffers before more are made. Left alone, the runtime would

@@ -120,8 +120,11 @@ func createFile(path string) error {
 	return nil
 }
 
+// growthStep is how much the file grows beyond what a write needs.
+const growthStep = 128 << 10
+
 func openFile(path string) (*bolt.DB, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType})
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType, InitialMmapSize: initialMap})
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, errLocked
@@ -130,6 +133,7 @@ func openFile(path string) (*bolt.DB, error) {
 	case err != nil:
 		return nil, err
 	}
+	db.AllocSize = growthStep
 	if err := checkFormat(db); err != nil {
 		db.Close()
 		return nil, err

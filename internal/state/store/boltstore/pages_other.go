@@ -4,4 +4,6 @@ package boltstore
 
 import bolt "go.etcd.io/bbolt"
 
+const initialMap = 0
+
 func unmapPages(*bolt.Tx) {}
