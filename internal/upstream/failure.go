@@ -129,8 +129,9 @@ func (x *exchange) broken(cause wire.Cause, err error) *Failure {
 		cause = wire.TimedOut
 	}
 	failure := observed(cause, errors.New(string(x.secrets.scrub([]byte(err.Error())))))
-	failure.refused = cause == wire.Unreachable && errors.Is(err, syscall.ECONNREFUSED)
 	_, failure.unconnected = errors.AsType[reverseproxy.DialError](err)
+	// A DialError does not unwrap.
+	failure.refused = failure.unconnected && strings.HasSuffix(err.Error(), syscall.ECONNREFUSED.Error())
 	return failure
 }
 
