@@ -21,7 +21,7 @@ const largeTargets, largeClasses, largeModels, routesInUse = 200, 20, 50, 100
 // startLarge gives each target some of the models. The first of a model's targets is its home.
 func startLarge(t *testing.T, modelsOfEach int) *instance {
 	region := startRegion(t, "", sim.Fault{})
-	var app, rules strings.Builder
+	var app, matchers, rules strings.Builder
 	for target := range largeTargets {
 		fmt.Fprintf(&app, "target t%d %s {\ntier %d\n", target, region.URL(), target)
 		for m := range modelsOfEach {
@@ -31,10 +31,11 @@ func startLarge(t *testing.T, modelsOfEach int) *instance {
 	}
 	for class := range largeClasses {
 		fmt.Fprintf(&app, "class c%d {\nttft p95 10m\n}\n", class)
-		fmt.Fprintf(&rules, "@c%[1]d query class=c%[1]d\nclassify @c%[1]d c%[1]d\n", class)
+		fmt.Fprintf(&matchers, "@c%[1]d query class=c%[1]d\n", class)
+		fmt.Fprintf(&rules, "classify @c%[1]d c%[1]d\n", class)
 	}
 	admin, port := freePort(t), freePort(t)
-	config := strings.Replace(fmt.Sprintf(hostCaddyfile, admin, "", &app, port), "llm_proxy", "llm_proxy {\n"+rules.String()+"}", 1)
+	config := strings.Replace(fmt.Sprintf(hostCaddyfile, admin, "", &app, port), "llm_proxy", matchers.String()+"llm_proxy {\n"+rules.String()+"}", 1)
 	host := &instance{start(t, nil, caddy, "run", "--config", writeTemp(t, "Caddyfile", config)), &http.Client{Timeout: patience}, "http://127.0.0.1:" + port, "http://127.0.0.1:" + admin}
 	host.untilServing(t, host.origin+"/v1/models")
 	return host

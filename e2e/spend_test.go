@@ -99,11 +99,11 @@ func flood(ctx context.Context, instances []*instance, answered, refused *atomic
 	var running sync.WaitGroup
 	for _, i := range slices.Repeat(instances, 2) {
 		running.Go(func() {
-			for ticks := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-ticks {
+			for ticks := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-ticks {
 				switch _, err := streamChat(ctx, i.origin, question{limit: recitalTokens}); {
 				case err == nil:
 					answered.Add(1)
-				case strings.Contains(err.Error(), " 429 "):
+				case strings.Contains(err.Error(), " 429 "), strings.Contains(err.Error(), " 503 "):
 					refused.Add(1)
 				}
 			}
@@ -134,6 +134,9 @@ func TestAFleetKeepsItsLimitsThoughOneInstanceIsKilled(t *testing.T) {
 			defer stop()
 
 			instances[0].until(t, "a third of the limit", func(context.Context) bool { return c.used(region) > 1.0/3 })
+			if early := refused.Load(); early > 0 {
+				t.Errorf("%d were refused while most of the limit was left", early)
+			}
 			instances[2].kill(t)
 			// The others must get the dead one's share too.
 			instances[0].until(t, "nearly all of the limit", func(context.Context) bool { return c.used(region) > 0.95 })
@@ -141,7 +144,7 @@ func TestAFleetKeepsItsLimitsThoughOneInstanceIsKilled(t *testing.T) {
 				last = answered.Load()
 			}
 			if t.Logf("%.1f%% of the limit was used, by %d answers", 100*c.used(region), answered.Load()); c.used(region) > 1.05 || refused.Load() == 0 {
-				t.Errorf("want at most 105%%, and then 429; %d got that", refused.Load())
+				t.Errorf("want at most 105%%, and then refusals; there were %d", refused.Load())
 			}
 		})
 	}

@@ -14,6 +14,9 @@ const (
 	// unclaimed is the part of what is left that no instance leases. One that
 	// has just started can use it, also if it cannot reach the store.
 	unclaimed = whole / 10
+	// assured is the part of what is left that the instances get whatever the others claim.
+	// Claims overlap for a moment when several join at once, and nobody may be refused for that.
+	assured = whole / 25
 	// perCount scales requests and tokens, so that a share can be part of one.
 	perCount = 1000
 	// perAsk scales demand, so that it can fade.

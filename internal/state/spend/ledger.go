@@ -160,6 +160,7 @@ func (l *Ledger) settle(m meter, sum int64, own seat) {
 		return
 	}
 	// The claim was stored before the others' were read, so of two instances that ask at once, the later sees the earlier.
-	granted := min(own.Claims[m.key].Amount, m.limit-sum-l.fleet.others(m).Amount)
-	m.withheld = max(0, m.limit-sum-max(granted, 0))
+	left := max(0, m.limit-sum)
+	granted := max(left-l.fleet.others(m).Amount, part(left, assured)/int64(len(l.fleet.peers)+1))
+	m.withheld = max(0, left-min(granted, own.Claims[m.key].Amount))
 }
