@@ -251,15 +251,11 @@ func (seen *incident) call(p *proxy, n int, objective time.Duration) {
 	if text != sim.Prose(incidentTokens) {
 		seen.broken++
 	}
-	if !strings.HasPrefix(sim.Prose(incidentTokens), text) {
-		p.t.Errorf("request %d got the garbled text %q", n, text)
-	}
 }
 
-// check allows for an answer that broke where its text repeats itself, since a continuation then looks like an overlap.
 func (seen *incident) check(t *testing.T) {
-	if seen.stayed < seen.requests*95/100 || seen.missed > seen.requests/100 || seen.broken > seen.requests/100 {
-		t.Error("want 95% on the target, and at most 1% missed or cut")
+	if seen.stayed < seen.requests*95/100 || seen.missed > seen.requests/100 || seen.broken > 0 {
+		t.Error("want 95% on the target, at most 1% missed, and all whole")
 	}
 }
 

@@ -25,6 +25,8 @@ const (
 	repeatedOpening = 16
 	// Of the answer's end, a repeat is looked for from a long word up to a sentence.
 	shortestOverlap, longestOverlap = 6, 128
+	// longestDoubled is the longest word that a text may have twice in a row by right.
+	longestDoubled = 12
 	// leadIn is how much of the text before a passage shows that it comes after the same words as before.
 	leadIn = 4
 	// longestFirstWord bounds the wait for a continuation's first word.
@@ -118,11 +120,12 @@ func withoutSpace(text string) string { return strings.Join(strings.Fields(text)
 func (s *seam) repeats(final bool) verdict {
 	before, next := withoutSpace(string(s.words)), withoutSpace(s.opening)
 	opening, ending := before[:min(len(before), repeatedOpening)], before[max(0, len(before)-longestOverlap):]
+	least := s.leastOverlap()
 	repeated := strings.HasPrefix(next, opening) || final && next != "" && strings.HasPrefix(opening, next)
-	for ; !repeated && len(ending) >= shortestOverlap && !strings.HasPrefix(ending, next); ending = ending[1:] {
+	for ; !repeated && len(ending) >= least && !strings.HasPrefix(ending, next); ending = ending[1:] {
 		repeated = strings.HasPrefix(next, ending)
 	}
-	repeated = repeated || len(ending) >= shortestOverlap && ending == next
+	repeated = repeated || len(ending) >= least && ending == next
 	// A list or a refrain repeats itself by right: the same words have led to this passage before.
 	half := len(before) / 2
 	recurs := half >= leadIn && strings.Contains(before, before[len(before)-leadIn:]+next[:min(len(next), half, repeatedOpening)])
@@ -135,10 +138,19 @@ func (s *seam) repeats(final bool) verdict {
 		return joined
 	case repeated:
 		return strayed
-	case !final && (strings.HasPrefix(opening, next) || len(ending) >= shortestOverlap):
+	case !final && (strings.HasPrefix(opening, next) || len(ending) >= least):
 		return undecided
 	}
 	return joined
+}
+
+// leastOverlap trusts a target that is known to continue with one doubled word. One that takes a sentence up again repeats more.
+func (s *seam) leastOverlap() int {
+	lastWord := len(s.words) - 1 - bytes.LastIndexFunc(s.words, unicode.IsSpace)
+	if s.strict || lastWord > longestDoubled {
+		return shortestOverlap
+	}
+	return max(shortestOverlap, lastWord+1)
 }
 
 func (s *seam) dropRepeatedSpace(text string) string {

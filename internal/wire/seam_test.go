@@ -45,6 +45,7 @@ func TestWhatCountsAsAContinuation(t *testing.T) {
 		{opening + " the Seine (", "Sequana in Latin)", ifKnown},
 		{"la la la la la la", " la la la la la la la la la la la", ifKnown},
 		{"法国的首都是", "巴黎。", ifKnown},
+		{"The river there is really", " really wide.", ifKnown},
 		{opening + " the Seine.", "", ifKnown},
 
 		{opening, opening + " the Seine.", never},
