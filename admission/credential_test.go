@@ -47,11 +47,11 @@ func TestNamesAndKeysLeaveNoLastingMemory(t *testing.T) {
 			a.Finish(Outcome{Result: RateLimited}, w.now())
 			race.Close(w.now())
 		}
-		wantBetween(t, "quotas at the peak", w.router.QuotasKept("any"), 1, MostQuotas)
+		wantBetween(t, "quotas at the peak", w.router.QuotasKept(), 1, MostQuotas)
 		wantBetween(t, "cooldowns told to the fleet", len(w.cooldowns), 0, MostQuotas)
 		w.runFor(3 * HoldTime)
 		w.ask(withKey(1))
-		wantBetween(t, "quotas afterwards", w.router.QuotasKept("any"), 0, 0)
+		wantBetween(t, "quotas afterwards", w.router.QuotasKept(), 0, 0)
 	}
 }
 

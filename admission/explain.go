@@ -151,7 +151,7 @@ func (c *candidate) assess(q *query, now time.Time) Assessment {
 		ErrorRate: d.outcomes.errors, TimeoutRate: d.outcomes.timeouts, CancelRate: d.outcomes.cancellations,
 		Verdicts: c.report(),
 	}
-	for i, reason := range [...]string{c.policyReason(q, now), c.readinessReason(q, now), c.tailReason(q, f, now), c.capacityReason(q, now), c.failoverReason(q)} {
+	for i, reason := range [...]string{c.policyReason(q, now), c.readinessReason(q, now), c.tailReason(q, f, now), c.capacityReason(q, now), c.failoverReason()} {
 		a.Verdicts[i].Reason = reason
 	}
 	if c.dead && (c.readiness == failing || c.tail == late && c.readiness == pass) {

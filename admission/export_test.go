@@ -40,7 +40,7 @@ func (r *Router) KnowsNormalTime(model string) bool {
 	return r.firstDeployment(model).normal[firstToken].Samples() > 0
 }
 
-func (r *Router) QuotasKept(model string) int { return r.targets[0].backends[0].quotas.Len() }
+func (r *Router) QuotasKept() int { return r.targets[0].backends[0].quotas.Len() }
 
 func (r *Router) RampPosition(target string, conversation uint64) float64 {
 	return stats.UnitHash(conversation, ^r.target(target).seed)

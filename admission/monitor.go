@@ -54,9 +54,9 @@ func (m *Monitor) ReportCredential(problem string, now time.Time) {
 func (m *Monitor) report(state *string, problem, held, mended string, now time.Time) {
 	m.router.lock()
 	defer m.router.unlock()
-	switch {
-	case problem == *state:
-	case problem == "":
+	switch problem {
+	case *state:
+	case "":
 		m.router.decide(Decision{At: now, Target: m.target.Name, Kind: string(Admitted), Reason: mended})
 	default:
 		m.router.decide(Decision{At: now, Target: m.target.Name, Kind: "held", Gate: GateReadiness, Reason: held})

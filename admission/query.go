@@ -92,20 +92,21 @@ func newQuery(request Request, rt *route, now time.Time) query {
 func (q *query) setLimits(now time.Time) {
 	bound := q.objective
 	q.usualPatience, q.prefill = defaultPatience, q.route.prefillCost(q.PromptTokens)
-	if q.auto() {
+	switch {
+	case q.auto():
 		q.setAutoLimit()
 		bound, q.usualPatience = q.class.tightest[firstToken], q.limit
 		if !q.Stream {
 			q.usualPatience = bound.Limit
 		}
-	} else if bound != nil {
+	case bound != nil:
 		q.limit, q.sizeKnown = q.route.allowance(bound, q.size(bound.Metric.index()))
 		q.usualPatience = q.limit
 		// Short answers end first, so at the start those seen say nothing of one without a limit.
 		if first := q.route.traffic.firstUsedAt; bound.Metric == Total && q.MaxOutput == 0 && (first.IsZero() || now.Sub(first) < lengthsSeenAfter*bound.Limit) {
 			q.sizeKnown = false
 		}
-	} else if q.class.tightest[firstToken] != nil {
+	case q.class.tightest[firstToken] != nil:
 		bound = q.class.tightest[firstToken]
 		q.usualPatience = bound.Limit
 	}

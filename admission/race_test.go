@@ -47,7 +47,7 @@ func TestClientChosenNamesCannotGrowStateWithoutBound(t *testing.T) {
 	for i := range 3 * MostQuotas {
 		w.ask(func(c *call) { c.Model = fmt.Sprint("model", i) })
 	}
-	wantBetween(t, "quotas kept", w.router.QuotasKept("any"), 1, MostQuotas)
+	wantBetween(t, "quotas kept", w.router.QuotasKept(), 1, MostQuotas)
 }
 
 func TestConcurrentRacesKeepToCapacity(t *testing.T) {

@@ -135,7 +135,7 @@ func (c *candidate) capacityReason(q *query, now time.Time) string {
 	return fmt.Sprintf("it has room, with %d in flight", inFlight)
 }
 
-func (c *candidate) failoverReason(q *query) string {
+func (c *candidate) failoverReason() string {
 	if !c.moves {
 		return "the conversation would not be moved"
 	}

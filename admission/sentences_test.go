@@ -9,12 +9,11 @@ import (
 )
 
 // answerAtOnce ends a call's first attempt as the server would, and lets no time pass.
-func (w *world) answerAtOnce(outcome Outcome) (target string) {
+func (w *world) answerAtOnce(outcome Outcome) {
 	race := w.router.Begin(w.request(), w.now())
 	defer race.Close(w.now())
 	attempt := race.Next(w.now()).Attempt
 	attempt.Finish(outcome, w.now())
-	return attempt.Target()
 }
 
 func TestRefusedConnectionsExcludeAtOnceAndOtherFailuresMustLast(t *testing.T) {

@@ -61,17 +61,17 @@ func TestThePageIsTrueThroughSlownessAndAStall(t *testing.T) {
 		want := strings.Count(demo.output(t), "  manual") + rounds
 		demo.until(t, "more rounds", func(context.Context) bool { return strings.Count(demo.output(t), "  manual") >= want })
 	}
-	b.press("us-east", "healthy")
+	b.press("healthy")
 	lasts(5)
 	b.recordHeadlines()
-	b.press("us-east", "slow")
+	b.press("slow")
 	lasts(10)
-	b.press("us-east", "healthy")
+	b.press("healthy")
 	b.untilShown("h1", "All is well")
 	lasts(5)
 	b.wantNoHeadline("Outage")
 
-	b.press("us-east", "stall")
+	b.press("stall")
 	lasts(12)
 	b.untilShown("#jobs", "queued, the oldest for .*They wait because us-east fails")
 	b.untilShown("#verdict small", `batch, last minute: \d+ requests.*interactive, last minute: \d+ requests, 0 failed`)
@@ -91,7 +91,7 @@ func TestThePageIsTrueThroughSlownessAndAStall(t *testing.T) {
 func TestThePageOnAPhone(t *testing.T) {
 	b, demo := openDemo(t)
 	b.do(chromedp.EmulateViewport(360, 640))
-	b.press("us-east", "healthy")
+	b.press("healthy")
 	b.untilShown("summary", "first choice")
 	const small = `[...document.querySelectorAll("button, summary")].filter((e) => Math.min(e.offsetWidth, e.offsetHeight) < 44).map((e) => e.textContent)`
 	if got := b.eval(small); got != "" || b.eval(`document.documentElement.scrollWidth <= innerWidth`) != "true" {

@@ -118,9 +118,10 @@ func (b *tab) untilUpdated() {
 	b.until(fmt.Sprintf("%s !== %q", stamp, b.eval(stamp)))
 }
 
-func (b *tab) press(region, condition string) {
+// press sets the condition of the local region.
+func (b *tab) press(condition string) {
 	b.t.Helper()
-	button := fmt.Sprintf(`[data-press="regions/%s/%s"]`, region, condition)
+	button := fmt.Sprintf(`[data-press="regions/us-east/%s"]`, condition)
 	b.do(chromedp.Click(chromedp.CSS(button)))
 	b.untilShown(button+`[aria-pressed="true"]`, condition)
 }
@@ -156,14 +157,14 @@ func TestPageFollowsAnOutageOfTheDemo(t *testing.T) {
 	origin := demo.untilPrinted(t, `(http://127\.0\.0\.1:\d+)/status\n`)
 	admin := demo.untilPrinted(t, `status --address (\S+)\n`)
 	b.do(chromedp.Navigate(origin + "/status"))
-	b.press("us-east", "healthy")
+	b.press("healthy")
 	b.untilShown("#buttons", "paused")
 	b.untilShown("h1", "traffic goes to us-east")
 	// A shift has a prediction only if its target has been measured.
 	b.untilShown(`tr[data-key="demo eu-west"] .standing`, " ok")
 	b.untilShown(`tr[data-key="demo ap-south"] .standing`, " ok")
 
-	b.press("us-east", "503")
+	b.press("503")
 	const local = `tr[data-key="demo us-east"]`
 	b.untilShown("h1", "Degraded: batch has no admitted target; interactive goes to .* instead of us-east")
 	b.untilShown("#verdict li", "us-east fails readiness: .+")
@@ -183,7 +184,7 @@ func TestPageFollowsAnOutageOfTheDemo(t *testing.T) {
 		t.Errorf("focus, open details and scrolling were kept: %s", got)
 	}
 
-	b.press("us-east", "healthy")
+	b.press("healthy")
 	b.untilShown("h1", "traffic goes to us-east")
 	b.untilShown("#jobs", "[0-9] completed")
 

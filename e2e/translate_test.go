@@ -89,7 +89,7 @@ func gatherChat(ctx context.Context, origin, model string, stream bool, a *answe
 
 func gatherMessages(ctx context.Context, origin, model string, stream bool, a *answer) (g gathered, err error) {
 	service, params := anthropicClient(origin, a).Messages, messagesParams(question{limit: translatedLimit})
-	params.Model, params.System = anthropic.Model(model), []anthropic.TextBlockParam{{Text: translatedSystem}}
+	params.Model, params.System = model, []anthropic.TextBlockParam{{Text: translatedSystem}}
 	params.Thinking.OfAdaptive = &anthropic.ThinkingConfigAdaptiveParam{}
 	message := &anthropic.Message{}
 	if stream {

@@ -32,7 +32,7 @@ func (e *endpoint) addRegion(region string) {
 // azurePath matches what follows the resource in the URLs that Azure's portal shows.
 var azurePath = regexp.MustCompile(`/(openai|anthropic|models)([/?].*)?$`)
 
-func (p params) azure(prefix, base, upstream string) (e endpoint, _ string, err error) {
+func (p params) azure(prefix, base, upstream string) (e endpoint, _ string) {
 	variables := strings.ToUpper(prefix)
 	resource := azurePath.ReplaceAllString(cmp.Or(base, env(variables+"_API_BASE")), "")
 	name, _, _ := strings.Cut(hostOf(resource), ".")
@@ -59,7 +59,7 @@ func (p params) azure(prefix, base, upstream string) (e endpoint, _ string, err 
 	default:
 		e.add("api_key", env(variables+"_API_KEY"))
 	}
-	return e, upstream, nil
+	return e, upstream
 }
 
 func (p params) bedrock(base, upstream string) (e endpoint, _ string, err error) {

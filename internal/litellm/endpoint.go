@@ -88,7 +88,7 @@ func (p params) reach(prefix, upstream string) (e endpoint, _ string, err error)
 	case "":
 		err = errors.New("its model names no provider. Write it as in openai/NAME")
 	case "azure", "azure_ai":
-		e, upstream, err = p.azure(prefix, base, upstream)
+		e, upstream = p.azure(prefix, base, upstream)
 	case "bedrock":
 		e, upstream, err = p.bedrock(base, upstream)
 	case "vertex_ai":

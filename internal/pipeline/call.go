@@ -40,6 +40,8 @@ type call struct {
 	record  telemetry.Request
 	// tab is nil unless something is counted for the tenant.
 	tab *spend.Tab
+	// watched is nil until the writes to the client are bounded.
+	watched *watchedClient
 	// answered is the winner, once the request is over.
 	answered *attempt
 }
@@ -124,7 +126,8 @@ func (c *call) boundWrites(rules config.ClassRules) {
 		// A writer that takes no deadline cannot be helped.
 		_ = http.NewResponseController(c.reply.client).SetWriteDeadline(time.Now().Add(rules.Timeout + lastWriteTime))
 	}
-	c.reply.client = &watchedClient{ResponseWriter: c.reply.client, patience: rules.StallTimeout}
+	c.watched = watchClient(c.reply.client, rules.StallTimeout)
+	c.reply.client = c.watched
 }
 
 // take reads the request that a route leads to a target.
@@ -174,6 +177,7 @@ func (c *call) bind(locate locator) (problem *wire.Problem) {
 
 // end completes the record and hands it on. It also runs when the response is aborted.
 func (c *call) end() {
+	c.watched.stop()
 	c.payload.drop()
 	c.answered = c.contest.winner
 	c.closeTab()

@@ -241,7 +241,8 @@ func TestEveryRecordedCloudErrorIsReadRightlyAndGivenInTheCallersShape(t *testin
 
 func TestInvokeModelsExceptionsFailOverOrEndTheAnswer(t *testing.T) {
 	s := newSky(t, time.Hour)
-	opening := cloud.Chunks(claudeStream[:strings.Index(claudeStream, "event: content_block_stop")])
+	begun, _, _ := strings.Cut(claudeStream, "event: content_block_stop")
+	opening := cloud.Chunks(begun)
 	frames := func(parts ...[]byte) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", cloud.EventStream)

@@ -33,7 +33,7 @@ func keptFile(t *testing.T) keptStore {
 		}
 		// Pages that are no longer in use hold earlier copies.
 		for rest := file; bytes.Contains(rest, start); rest = rest[1:] {
-			rest = rest[bytes.Index(rest, start):]
+			rest = rest[max(0, bytes.Index(rest, start)):]
 			rest[max(bytes.Index(rest, []byte(text)), 0)] ^= 1
 		}
 		if err := os.WriteFile(path, file, 0o600); err != nil {

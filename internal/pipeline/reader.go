@@ -2,8 +2,9 @@ package pipeline
 
 import (
 	"net/http"
-	"sync"
 	"time"
+
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/watchdog"
 )
 
 // progressBytes is the most that one write may hold, so that a slow reader is not taken for one that has stopped.
@@ -14,19 +15,32 @@ const progressBytes = 32 << 10
 type watchedClient struct {
 	http.ResponseWriter
 	patience time.Duration
+	watchdog watchdog.Watchdog
+}
 
-	mu    sync.Mutex
-	timer *time.Timer
-	// writing keeps a timer that fires late from a response that may have ended.
-	writing bool
+// watchClient must be followed by stop.
+func watchClient(client http.ResponseWriter, patience time.Duration) *watchedClient {
+	c := &watchedClient{ResponseWriter: client, patience: patience}
+	c.watchdog.Started, c.watchdog.Expired = time.Now(), func() {
+		// A writer that takes no deadline cannot be helped.
+		_ = http.NewResponseController(client).SetWriteDeadline(time.Unix(1, 0))
+	}
+	return c
+}
+
+// stop accepts nil.
+func (c *watchedClient) stop() {
+	if c != nil {
+		c.watchdog.Stop()
+	}
 }
 
 func (c *watchedClient) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 func (c *watchedClient) Write(p []byte) (written int, err error) {
-	defer c.rest()
+	defer c.watchdog.Rest()
 	for err == nil && written < len(p) {
-		c.expect()
+		c.watchdog.Expect(c.patience)
 		var n int
 		n, err = c.ResponseWriter.Write(p[written:min(len(p), written+progressBytes)])
 		written += n
@@ -36,36 +50,7 @@ func (c *watchedClient) Write(p []byte) (written int, err error) {
 
 // FlushError is how http.ResponseController flushes.
 func (c *watchedClient) FlushError() error {
-	c.expect()
-	defer c.rest()
+	c.watchdog.Expect(c.patience)
+	defer c.watchdog.Rest()
 	return http.NewResponseController(c.ResponseWriter).Flush()
-}
-
-func (c *watchedClient) expect() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.writing = true
-	if c.timer == nil {
-		c.timer = time.AfterFunc(c.patience, c.giveUp)
-	} else {
-		c.timer.Reset(c.patience)
-	}
-}
-
-func (c *watchedClient) rest() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.writing {
-		c.writing = false
-		c.timer.Stop()
-	}
-}
-
-func (c *watchedClient) giveUp() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.writing {
-		// A writer that takes no deadline cannot be helped.
-		_ = http.NewResponseController(c.ResponseWriter).SetWriteDeadline(time.Unix(1, 0))
-	}
 }

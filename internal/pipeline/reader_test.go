@@ -24,7 +24,10 @@ func TestAReaderThatHasStoppedLosesItsSlot(t *testing.T) {
 			})
 			p := startProxy(t, a.block("a", "capacity 1"), classBlock("default", "ttft p95 1s", "stall_timeout 2s", "timeout 1h"))
 			p.client.Timeout = 0
-			unread := must(p.open(t.Context(), http.MethodPost, chatPath, strings.NewReader(test.request)))
+			unread, err := p.open(t.Context(), http.MethodPost, chatPath, strings.NewReader(test.request))
+			if err != nil {
+				t.Fatal(err)
+			}
 			defer unread.Body.Close()
 			await(t, left, "the target to be let go")
 			a.set(streams(wholeStream("a")))
@@ -48,7 +51,7 @@ func TestAnUnreadResultGivesUpItsMemory(t *testing.T) {
 	p.client.Timeout = 0
 	var unread *http.Response
 	eventually(t, "the result is being sent", func() bool {
-		unread = must(p.open(t.Context(), http.MethodGet, job, nil))
+		unread = must(p.open(t.Context(), http.MethodGet, job, nil)) //nolint:bodyclose // the one that is kept is closed below
 		return unread.StatusCode == http.StatusOK || unread.Body.Close() != nil
 	})
 	defer unread.Body.Close()

@@ -76,7 +76,7 @@ func flatName(group, member text) text {
 	if len(name) <= longestName {
 		return name
 	}
-	short := append(digest(group)[:8], "__"...)
+	short := slices.Concat(digest(group)[:8], []byte("__"))
 	if len(short)+len(member) > longestName {
 		return digest(name)
 	}

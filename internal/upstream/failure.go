@@ -19,7 +19,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// ErrStalled, as the cause of a call's cancellation, says that its target has been silent for too long.
+// ErrStalled is the cause for cancelling a call whose target has been silent for too long.
 var ErrStalled = errors.New("the target was silent for too long")
 
 // Failure is an attempt that gave no answer, or not a whole one. It holds no key.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/provider"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/watchdog"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
@@ -39,7 +40,7 @@ type exchange struct {
 	answer Answer
 	// raw is the body as it comes, and body the same decoded.
 	raw, body io.ReadCloser
-	watchdog  watchdog
+	watchdog  watchdog.Watchdog
 	closed    bool
 }
 
@@ -48,7 +49,7 @@ func (x *exchange) close() {
 		return
 	}
 	x.closed = true
-	x.watchdog.stop()
+	x.watchdog.Stop()
 	for _, body := range []io.Closer{x.raw, x.body} {
 		if body != nil {
 			_ = body.Close() // nothing more is wanted from it
@@ -64,8 +65,8 @@ func (x *exchange) open(request *wire.Request) *Failure {
 	var stream *wire.Stream
 	if request.Stream {
 		stream = wire.NewStream(request)
-		x.watchdog.cancel, x.watchdog.started = x.cancel, time.Now()
-		x.watchdog.expect(x.call.StallTimeout)
+		x.watchdog.Expired, x.watchdog.Started = func() { x.cancel(ErrStalled) }, time.Now()
+		x.watchdog.Expect(x.call.StallTimeout)
 	}
 	response, err := x.sendAuthorized(x.newRequest()) //nolint:bodyclose // closed by close
 	x.sent.giveBack()

@@ -8,7 +8,7 @@ import (
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
-// ErrShuttingDown, as the cause of a call's cancellation, says that the process is about to end.
+// ErrShuttingDown is the cause for cancelling a call when the process is about to end.
 var ErrShuttingDown = errors.New("the proxy is shutting down")
 
 // OwnProblem is what a caller is told when the proxy itself could not go on. It is nil for any other error.

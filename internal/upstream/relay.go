@@ -98,19 +98,20 @@ func (r *relay) advance() {
 		patience = endGrace
 	}
 	// The clock runs only while we wait on the target, never while a slow client holds us up.
-	asked := r.watchdog.expect(patience - r.silence)
+	asked := r.watchdog.Expect(patience - r.silence)
 	if r.working {
-		r.call.Progress.Await(r.watchdog.started.Add(asked - r.silence))
+		r.call.Progress.Await(r.watchdog.Started.Add(asked - r.silence))
 	}
 	event, err := r.framer.Next()
-	heard, outputs := r.watchdog.rest(), r.stream.Outputs()
+	r.watchdog.Rest()
+	heard, outputs := time.Since(r.watchdog.Started), r.stream.Outputs()
 	r.silence += heard - asked
 	for more := err == nil; more && !r.over; event, more = r.framer.Buffered() {
 		r.take(event, wire.BadResponse)
 	}
 	r.working = r.working || r.stream.Begun() || r.stream.Thinking()
 	if r.working && r.silence == 0 {
-		r.call.Progress.Advance(r.stream.Outputs()-outputs, r.stream.Thinking(), r.watchdog.started.Add(heard))
+		r.call.Progress.Advance(r.stream.Outputs()-outputs, r.stream.Thinking(), r.watchdog.Started.Add(heard))
 	}
 	r.reportRescuable()
 	if r.begun {

@@ -48,7 +48,7 @@ type Check struct {
 	Span time.Duration
 }
 
-// Breaker's zero value is admitted.
+// Breaker is the state of one target in one class. Its zero value is admitted.
 type Breaker struct {
 	excluded, recovering bool
 	// since is the time of the last change of state.

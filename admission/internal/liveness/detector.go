@@ -29,7 +29,7 @@ const (
 	hangSilence = 40 * time.Second
 	// A probe has probeMargin times the slowest recent one to answer. The first has all the time that a probe ever gets.
 	probeMargin, leastProbeWait, firstProbeWait = 3, time.Second, 30 * time.Second
-	// Probes on demand are at least ProbeGap apart, so that callers cannot run up a bill. A long silence spaces them further.
+	// ProbeGap is the least time between probes on demand, so that callers cannot run up a bill. A long silence spaces them further.
 	ProbeGap, longestProbeGap, probesPerSilence = 2 * time.Second, 15 * time.Second, 4
 	// lively is how recent a sign of life ends the search for others.
 	lively = 100 * time.Millisecond

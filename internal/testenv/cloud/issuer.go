@@ -27,10 +27,13 @@ import (
 // What a client must present to an Issuer.
 const (
 	// AccessKey and SecretKey are an AWS user's, who may call a model or assume Role with ExternalID.
-	AccessKey, SecretKey = "AKIDOFTHETESTUSER", "secret/of/the+test+user"
-	Role, ExternalID     = "arn:aws:iam::123456789012:role/llm", "outside"
+	AccessKey  = "AKIDOFTHETESTUSER"
+	SecretKey  = "secret/of/the+test+user"
+	Role       = "arn:aws:iam::123456789012:role/llm"
+	ExternalID = "outside"
 	// Tenant and Client name an Azure application.
-	Tenant, Client = "the-tenant", "the-client"
+	Tenant = "the-tenant"
+	Client = "the-client"
 	// FirstProof is the federated token, or the client secret, that an issuer takes until it is told of another.
 	FirstProof = "proof-of-identity-1"
 )
