@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/pipeline"
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/redact"
 )
 
 // upstreamSource offers reverse_proxy the target that the handler chose for an attempt.
@@ -72,6 +73,7 @@ func (t *transport) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
+	redact.Defer(proxy)
 	if handler := app.latest[serverOf(ctx)]; handler.Forward == nil {
 		nothing := caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
 		handler.Forward = caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error { return proxy.ServeHTTP(w, r, nothing) })

@@ -111,13 +111,21 @@ func (t *Transcript) RecordRepeat(quoted []byte) bool {
 	if !t.plain || t.closed || quoted == nil {
 		return false
 	}
-	text := quoted[1 : len(quoted)-1]
-	if bytes.IndexByte(text, '\\') >= 0 {
-		text = []byte(unquote(quoted))
-	}
 	t.sequence++
-	t.add(part{text: string(text)}, string(text), 0)
+	if text := quoted[1 : len(quoted)-1]; isPlainWord(text) && len(t.text) < maxTranscriptBytes {
+		// This is what add comes to for most events.
+		t.text, t.tokens, t.wordTokens = append(t.text, text...), t.tokens+1, t.tokens+1
+		return true
+	}
+	text := unquote(quoted)
+	t.add(part{text: text}, text, 0)
 	return true
+}
+
+// isPlainWord reports printable ASCII after at most one space, with no escape and no end of a tag.
+func isPlainWord(text []byte) bool {
+	text = bytes.TrimPrefix(text, []byte(" "))
+	return len(text) > 0 && !slices.ContainsFunc(text, func(c byte) bool { return c <= ' ' || c > '~' || c == '\\' || c == '>' })
 }
 
 func (t *Transcript) read(event gjson.Result) part {

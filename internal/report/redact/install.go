@@ -54,6 +54,19 @@ func ModuleLogs(ctx caddy.Context) {
 	}
 }
 
+// Defer has a reverse_proxy redact and encode a request only when it logs one. It would do so for every attempt.
+func Defer(proxy *reverseproxy.Handler) {
+	for _, logger := range fieldsOf[*zap.Logger](proxy) {
+		*logger = (*logger).WithOptions(zap.WrapCore(func(inner zapcore.Core) zapcore.Core { return deferring{inner} }))
+	}
+}
+
+type deferring struct{ zapcore.Core }
+
+func (d deferring) With(fields []zapcore.Field) zapcore.Core {
+	return zapcore.NewLazyWith(d.Core, fields)
+}
+
 func wrapLoggersOf[Owner any](owner *Owner) {
 	for _, logger := range fieldsOf[*zap.Logger](owner) {
 		if *logger != nil {
