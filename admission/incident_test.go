@@ -11,7 +11,7 @@ import (
 type bounds struct{ missed, attempts float64 }
 
 // bounds also lists where the usual ones are out of reach, and what is held instead.
-// docs/admission.md gives the reasons.
+// Noticing an incident takes a few requests at any rate, and a small fallback queues before its limit is learned.
 func (i incident) bounds(s setting) bounds {
 	switch {
 	case i.name == "none":
