@@ -24,16 +24,6 @@ type Cooldown struct {
 	Until                  time.Time
 }
 
-// backendFor is nil unless the pattern is one of the target's own, and a route to it is bound.
-func (t *target) backendFor(pattern string) *backend {
-	for _, b := range t.backends {
-		if b.model.Pattern == pattern {
-			return b
-		}
-	}
-	return nil
-}
-
 // Loads lists every configured capacity, so that a fleet can divide each by demand.
 func (r *Router) Loads(now time.Time) (loads []Load) {
 	r.lock()
@@ -43,11 +33,9 @@ func (r *Router) Loads(now time.Time) (loads []Load) {
 			loads = append(loads, Load{t.Name, "", t.Capacity, t.slots.InFlight(), t.slots.Wanted(now)})
 		}
 		for _, model := range t.Models {
-			if model.Capacity == 0 {
-				continue
-			}
-			if b := t.backendFor(model.Pattern); b != nil {
-				loads = append(loads, Load{t.Name, model.Pattern, model.Capacity, b.slots.InFlight(), b.slots.Wanted(now)})
+			if model.Capacity > 0 {
+				slots := &t.pools[model.Pattern].slots
+				loads = append(loads, Load{t.Name, model.Pattern, model.Capacity, slots.InFlight(), slots.Wanted(now)})
 			}
 		}
 	}
@@ -65,8 +53,8 @@ func (r *Router) Share(target, model string, slots int, until, now time.Time) {
 	}
 	if model == "" {
 		t.slots.Share(slots, until)
-	} else if b := t.backendFor(model); b != nil {
-		b.slots.Share(slots, until)
+	} else if p := t.pools[model]; p != nil {
+		p.slots.Share(slots, until)
 	}
 	for granted := true; granted; {
 		granted = r.ledger.offerSlot(t.server, now)
@@ -81,9 +69,9 @@ func (r *Router) ReportCooldown(c Cooldown, now time.Time) {
 	if t == nil || t.Passthrough || !c.Until.After(now) {
 		return
 	}
-	if b := t.backendFor(c.Pattern); b != nil && b.quotas.Adopt(key, c.Until, now) {
-		left := stats.Round(b.quotas.Cooldown(key).Until.Sub(now))
-		b.decide(Decision{Kind: "cooldown", Gate: GateReadiness, Reason: fmt.Sprintf("it asked another instance for a pause: out for %s", left)}, now)
+	if p := t.pools[c.Pattern]; p != nil && p.quotas.Adopt(key, c.Until, now) {
+		left := stats.Round(p.quotas.Cooldown(key).Until.Sub(now))
+		r.decide(Decision{At: now, Target: t.Name, Model: c.Pattern, Kind: "cooldown", Gate: GateReadiness, Reason: fmt.Sprintf("it asked another instance for a pause: out for %s", left)})
 	}
 }
 

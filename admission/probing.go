@@ -183,7 +183,7 @@ func (b *backend) planProbe(now time.Time) probePlan {
 	plan.timeout = min(max(stats.Scale(cmp.Or(plan.timeout, tightest), probeMargin), shortestProbeTimeout), longestProbeTimeout)
 	hurried := max(every/hurry, min(every/2, hurriedGap))
 	switch {
-	case unused && !first, isWildcard(plan.model), b.route.name != b.route.pattern && !answered && !p.suspect && !out:
+	case unused && (!first || b.route.router.large), isWildcard(plan.model), b.route.name != b.route.pattern && !answered && !p.suspect && !out:
 	case p.refused:
 		plan.interval = b.target.probeMemory()
 	case out, p.suspect && (plan.unobserved || alarming):

@@ -63,6 +63,8 @@ type target struct {
 	region string
 	remote bool
 	seed   uint64
+	// pools has one for each of its models, by pattern, whether or not a route to it is bound.
+	pools map[string]*pool
 	// backends holds its entry in every route.
 	backends []*backend
 }
@@ -87,6 +89,12 @@ func (l *Ledger) Bind(policy Policy, listener Listener) (*Router, error) {
 			Target: t, server: l.servers.hold(&r.holds, key{target: t.Name, address: t.Address}), drained: l.drains.hold(&r.holds, key{target: t.Name}),
 			region: region, remote: r.localRegion != "" && region != r.localRegion, seed: xxhash.Sum64String(t.Name),
 		})
+	}
+	for _, t := range r.targets {
+		t.pools = make(map[string]*pool, len(t.Models))
+		for _, model := range t.Models {
+			t.pools[model.Pattern] = l.pools.hold(&r.holds, key{target: t.Name, address: t.Address, pattern: model.Pattern, model: model.Upstream})
+		}
 	}
 	for _, t := range r.targets {
 		for _, model := range t.Models {

@@ -91,9 +91,8 @@ func (r *Router) bindRoute(set *routeSet, c *class) *route {
 			rank++
 		}
 		model := bestMatch(t.Models, set.pattern)
-		k := key{target: t.Name, address: t.Address, pattern: model.Pattern, model: model.Upstream}
-		b := &backend{route: rt, target: t, model: model, pool: l.pools.hold(h, k), rank: rank, position: position}
-		k.model = b.upstreamName(set.name)
+		b := &backend{route: rt, target: t, model: model, pool: t.pools[model.Pattern], rank: rank, position: position}
+		k := key{target: t.Name, address: t.Address, pattern: model.Pattern, model: b.upstreamName(set.name)}
 		b.deployment = l.deployments.hold(h, k)
 		k.class = c.Name
 		b.health = l.healths.hold(h, k)

@@ -89,3 +89,24 @@ func TestTroubleIsWhatKeepsTrafficFromItsPlace(t *testing.T) {
 	router.Drain("t0", false, now)
 	want("with only a fallback out", now)
 }
+
+func TestARouteThatIsNotInUseHearsTheFleetAndIsNotProbed(t *testing.T) {
+	policy, now := largePolicy(), time.Unix(1e9, 0)
+	policy.Targets[0].ProbeInterval = time.Second
+	router, err := new(Ledger).Bind(policy, Listener{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	router.ReportCooldown(Cooldown{Target: "t0", Pattern: "m3", Model: "m3", Until: now.Add(time.Minute)}, now)
+	if got := refuse(router, "c1", now); got != "t1" {
+		t.Errorf("the first request went to %s, though t0 had asked another instance for a pause", got)
+	}
+	router.Explain(Request{Class: "c1", Model: "m0"}, now)
+	monitor, err := router.Monitor("t0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if probe, due := monitor.NextProbe(now); due {
+		t.Errorf("%s is probed", probe.Model())
+	}
+}

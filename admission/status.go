@@ -132,7 +132,8 @@ func (r *Router) Targets() []TargetStatus {
 // Trouble is a target that a route's traffic is kept from, in whole or in part, though it is placed to have it.
 type Trouble struct{ Target, Model, Class string }
 
-// Troubles looks at the routes in use. A fallback counts only if every better-placed target is in trouble too. A drain is no trouble.
+// Troubles looks at the routes in use. A fallback counts only if every better-placed target is in trouble too. A drain is no trouble,
+// and a target that lacks the route's API does not count.
 func (r *Router) Troubles(now time.Time) (troubles []Trouble) {
 	for pattern, own := range r.patterns {
 		r.lock()
@@ -155,7 +156,7 @@ func (rt *route) appendTroubles(troubles []Trouble, now time.Time) []Trouble {
 		switch {
 		case well != nil && b.rank > well.rank:
 			return troubles
-		case *b.target.drained:
+		case *b.target.drained, rt.traffic.api != "" && b.model.apiFor(rt.traffic.api) == "":
 		case b.out(now), b.breakerStatus(now).RampShare < 1:
 			troubles = append(troubles, Trouble{b.target.Name, rt.pattern, rt.class.Name})
 		default:

@@ -62,7 +62,7 @@ func TestTheChartsExampleLintsAndLoads(t *testing.T) {
 }
 
 func TestTheChartRefusesWhatWouldBeLost(t *testing.T) {
-	for config, want := range map[string]string{"": "config is empty", "tenant a {\n  budget 5 per day\n}": "add store redis"} {
+	for config, want := range map[string]string{"": "config is empty", "tenant a {\n  budget 5 per day\n}": "would lose", "target a URL {\n  capacity 5\n}": "each pod would take"} {
 		if output, err := helm(t, "template", "llm", chart, "--set-file", "config="+writeTemp(t, "config", config)); err == nil || !strings.Contains(output, want) {
 			t.Errorf("got %v and %q, want a refusal with %q", err, output, want)
 		}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ import (
 const primaryName = "llm"
 
 // startSentinels watches a primary with three, and returns once they know each other and its replicas.
-func startSentinels(t *testing.T, primary *testenv.Redis, replicas int) (addresses []string) {
+func startSentinels(t *testing.T, primary *testenv.Redis, replicas int) (sentinels []*process, addresses []string) {
 	t.Helper()
 	const config = `bind 127.0.0.1
 port %[1]s
@@ -29,7 +30,6 @@ sentinel monitor %[3]s %[4]s 2
 sentinel down-after-milliseconds %[3]s 1500
 sentinel failover-timeout %[3]s 4000
 `
-	var sentinels []*process
 	for range 3 {
 		port := freePort(t)
 		path := writeTemp(t, "sentinel.conf", fmt.Sprintf(config, port, t.TempDir(), primaryName, strings.Replace(primary.Addr, ":", " ", 1)))
@@ -44,7 +44,7 @@ sentinel failover-timeout %[3]s 4000
 		})
 		must(t, client.Close())
 	}
-	return addresses
+	return sentinels, addresses
 }
 
 func TestNoAcceptedJobIsLostWithRedisPrimary(t *testing.T) {
@@ -54,7 +54,10 @@ func TestNoAcceptedJobIsLostWithRedisPrimary(t *testing.T) {
 			for range 2 {
 				testenv.StartRedis(t, "--repl-diskless-sync-delay", "0", "--replicaof", strings.Replace(primary.Addr, ":", " ", 1))
 			}
-			sentinels, region := startSentinels(t, primary, 2), startRegion(t, "", sim.Fault{})
+			watchers, sentinels := startSentinels(t, primary, 2)
+			// The other two are enough, though this is the one in the URL.
+			watchers[0].signal(t, syscall.SIGSTOP)
+			region := startRegion(t, "", sim.Fault{})
 			app := fmt.Sprintf("store redis redis://%s {\nsentinel %s %s\nwait_replicas 1\n}\n", sentinels[0], primaryName, strings.Join(sentinels[1:], " ")) +
 				fmt.Sprintf("target slow %[1]s {\nmodel tiny\n}\ntarget live %[1]s {\nmodel scarce\n}\nprobe {\nwhen never\n}", region.URL())
 			instances := []*instance{startBalanced(t, "", app), startBalanced(t, "", app)}

@@ -2,7 +2,7 @@
 image:
   repository: caddy-llm-failover
   tag: latest
-  pullPolicy: IfNotPresent
+  pullPolicy: Always
 imagePullSecrets: []
 replicaCount: 3
 

@@ -27,7 +27,7 @@ func complete(r *telemetry.Request, c *contest) {
 	for i, a := range c.attempts {
 		r.Attempts[i] = a.describe(r.Received)
 		if a.span != nil {
-			r.EndSpan(a.span, &r.Attempts[i], a.provenModel())
+			r.EndSpan(a.span, &r.Attempts[i], a.configuredModel())
 		}
 		if a.won {
 			r.Target, r.FirstToken = a.client.Name, cmp.Or(r.FirstToken, r.Attempts[i].FirstToken)
@@ -63,12 +63,12 @@ func (a *attempt) describe(received time.Time) telemetry.Attempt {
 	return described
 }
 
-// provenModel is the name that was sent if the target knew it. Under a wildcard, any other may be a caller's private text.
-func (a *attempt) provenModel() string {
-	if a.answer != nil || !strings.HasSuffix(a.ticket.Pattern(), "*") {
-		return a.ticket.Model()
+// configuredModel is the name that was sent, unless that is a caller's own text under a wildcard.
+func (a *attempt) configuredModel() string {
+	if strings.HasSuffix(a.ticket.Pattern(), "*") {
+		return a.ticket.Pattern()
 	}
-	return a.ticket.Pattern()
+	return a.ticket.Model()
 }
 
 func (c *contest) outcome() telemetry.Outcome {

@@ -9,7 +9,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{- define "llm.caddyfile" -}}
 {{- $config := required "config is empty; give it the contents of an llm_failover block, as in example-values.yaml" .Values.config }}
-{{- if and (regexMatch "(?m)^\\s*(async|budget|rate_limit)\\s" $config) (not (regexMatch "(?m)^\\s*store\\s+redis\\s" $config)) }}
+{{- $alone := not (regexMatch "(?m)^\\s*store\\s+redis\\s" $config) }}
+{{- if and $alone (gt (int .Values.replicaCount) 1) (regexMatch "(?m)^\\s*capacity\\s" $config) }}
+{{- fail "config has a capacity, all of which each pod would take; add store redis URL" }}
+{{- end }}
+{{- if and $alone (regexMatch "(?m)^\\s*(async|budget|rate_limit)\\s" $config) }}
 {{- fail "config has jobs, budgets or rate limits, which a pod would lose when it stops; add store redis URL" }}
 {{- end -}}
 {

@@ -48,7 +48,9 @@ func (s *stage) play(seconds int, troubles []admission.Trouble, outcome telemetr
 }
 
 func (s *stage) outage() {
-	s.play(600, nil, telemetry.Answered, "home")
+	s.play(560, nil, telemetry.Answered, "home")
+	s.play(1, nil, telemetry.Answered, "home", "paid") // a blip, which is no part of it
+	s.play(39, nil, telemetry.Answered, "home")
 	s.play(3, nil, telemetry.Answered, "home", "paid")
 	s.History.AddDecision(admission.Decision{At: s.now, Kind: "excluded", Target: "home", Model: "llama*", Reason: "3 attempts failed <503>"})
 	s.play(50, homeDown, telemetry.Answered, "paid")

@@ -16,6 +16,8 @@ const (
 	Kept = 100
 	// leadUp is how far back the requests that revealed a trouble are looked for.
 	leadUp = time.Minute
+	// A failure that so many answers in a row have followed is no part of what comes later.
+	healthyRun = 20
 	// Trouble that returns within relapse is the same incident.
 	relapse = time.Minute
 	// baseline is the time before an incident with which it is compared.
@@ -103,12 +105,7 @@ func (t *Tracker) catchUp(report *Report, key route, now time.Time) {
 		from = now.Add(-leadUp)
 	}
 	recent := t.History.Between(key.model, key.class, from, now)
-	began := now
-	for i := range recent {
-		if request := &recent[i]; metTrouble(request, report.Targets) && request.Received.Before(began) {
-			began = request.Received
-		}
-	}
+	began := onset(recent, report.Targets, now)
 	for i := range recent {
 		if !recent[i].Ended().Before(began) {
 			report.count(&recent[i])
@@ -122,11 +119,23 @@ func (t *Tracker) catchUp(report *Report, key route, now time.Time) {
 	}
 }
 
-// metTrouble reports an attempt at one of the targets that failed or was overtaken.
-func metTrouble(request *telemetry.Request, targets []string) bool {
-	return request.Outcome != telemetry.Refused && request.Outcome != telemetry.ClientLeft && slices.ContainsFunc(request.Attempts, func(a telemetry.Attempt) bool {
-		return a.Result != admission.Completed && slices.Contains(targets, a.Target)
-	})
+// onset is when the first request came whose attempt at one of the targets failed or was overtaken, with no healthy run since.
+func onset(requests []telemetry.Request, targets []string, now time.Time) time.Time {
+	slices.SortFunc(requests, func(a, b telemetry.Request) int { return b.Received.Compare(a.Received) })
+	began, run := now, 0
+	for _, request := range requests {
+		at := slices.IndexFunc(request.Attempts, func(a telemetry.Attempt) bool { return slices.Contains(targets, a.Target) })
+		switch {
+		case run == healthyRun:
+			return began
+		case at < 0, request.Outcome == telemetry.Refused, request.Outcome == telemetry.ClientLeft:
+		case request.Attempts[at].Result == admission.Completed:
+			run++
+		default:
+			began, run = request.Received, 0
+		}
+	}
+	return began
 }
 
 // takeDecisions adds the new ones that concern the report's targets or models.

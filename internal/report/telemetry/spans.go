@@ -28,7 +28,7 @@ func StartSpan(ctx context.Context, header http.Header, now time.Time) trace.Spa
 	return span
 }
 
-// EndSpan describes a finished attempt by OpenTelemetry's GenAI conventions. model must not be text that only a caller vouches for.
+// EndSpan describes a finished attempt by OpenTelemetry's GenAI conventions. model must not be a caller's own text.
 func (r *Request) EndSpan(span trace.Span, a *Attempt, model string) {
 	operation := r.operation()
 	span.SetName(operation + " " + model)

@@ -6,8 +6,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,15 +26,47 @@ type server struct {
 }
 
 func (s server) newClient() *redis.Client {
-	if s.sentinel.Name == "" {
-		return redis.NewClient(&s.Options)
+	if s.sentinel.Name != "" {
+		s.TLSConfig = withoutServerName(s.TLSConfig)
+		dial := redis.NewDialer(&s.Options)
+		// A sentinel that demotes a primary ends its connections, so asking for each new one is enough.
+		s.Dialer = func(ctx context.Context, network, _ string) (net.Conn, error) {
+			primary, err := s.findPrimary(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return dial(ctx, network, primary)
+		}
 	}
-	return redis.NewFailoverClient(&redis.FailoverOptions{
-		MasterName: s.sentinel.Name, SentinelAddrs: append([]string{s.Addr}, s.sentinel.Addresses...), SentinelPassword: s.sentinel.Password,
-		DB: s.DB, TLSConfig: withoutServerName(s.TLSConfig), ClientName: s.ClientName, CredentialsProviderContext: s.CredentialsProviderContext,
-		MaxRetries: s.MaxRetries, DialerRetries: s.DialerRetries, DialTimeout: s.DialTimeout, ReadTimeout: s.ReadTimeout, WriteTimeout: s.WriteTimeout,
-		PoolSize: s.PoolSize, ConnMaxIdleTime: s.ConnMaxIdleTime, Protocol: s.Protocol, DisableIdentity: s.DisableIdentity,
-	})
+	return redis.NewClient(&s.Options)
+}
+
+// findPrimary takes the first sentinel's answer. go-redis's failover client waits for them all, so one that is frozen would stop it.
+func (s server) findPrimary(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	addresses := append([]string{s.Addr}, s.sentinel.Addresses...)
+	answers := make(chan *redis.StringSliceCmd, len(addresses))
+	for _, address := range addresses {
+		sentinel := redis.NewSentinelClient(&redis.Options{
+			Addr: address, Password: s.sentinel.Password, TLSConfig: s.TLSConfig,
+			MaxRetries: s.MaxRetries, DialerRetries: s.DialerRetries, Protocol: s.Protocol, DisableIdentity: s.DisableIdentity,
+		})
+		context.AfterFunc(ctx, func() { sentinel.Close() })
+		go func() { answers <- sentinel.GetMasterAddrByName(ctx, s.sentinel.Name) }()
+	}
+	var failures []string
+	for range addresses {
+		switch primary, err := (<-answers).Result(); {
+		case len(primary) == 2:
+			return net.JoinHostPort(primary[0], primary[1]), nil
+		case err == nil, errors.Is(err, redis.Nil):
+			failures = append(failures, "the name is unknown")
+		default:
+			failures = append(failures, err.Error())
+		}
+	}
+	return "", fmt.Errorf("no sentinel gives the address of %s: %s", s.sentinel.Name, strings.Join(slices.Compact(failures), "; "))
 }
 
 // withoutServerName has each server's certificate checked against its own address.
