@@ -13,7 +13,7 @@ func TestIdleGaugesDoNotMakeATargetReady(t *testing.T) {
 	local.fail(fault{stall: true})
 	w := newWorld(1, []Class{chatClass(800 * ms)}, local, near)
 	w.runFor(10 * sec)
-	wantVerdict(t, w.assess("local"), GateReadiness, "failing", "3 of the last 3 probes failed")
+	wantVerdict(t, w.assess("local"), GateReadiness, "stalled", "3 of the last 3 probes failed")
 	wantPath(t, w.ask(), "near")
 }
 

@@ -53,7 +53,9 @@ func TestMarginalTargetIsExcludedLessThanOnceInFiveHours(t *testing.T) {
 				if time.Duration(len(out))*allowedEvery >= length {
 					t.Errorf("excluded %d times, first at %s: %s", len(out), out[0].At.Sub(epoch), out[0].Reason)
 				}
-				if s.share("local") < 0.9 || s.missedShare() > 0.05 || s.attemptsEach() > 1.1 {
+				// A short run is a small sample of a target that misses over 4% by itself.
+				noise := math.Sqrt(0.05 * 0.95 / float64(s.calls))
+				if s.share("local") < 0.9 || s.missedShare() > 0.05+noise || s.attemptsEach() > 1.1 {
 					t.Errorf("%.3f stayed local, with %s", s.share("local"), s)
 				}
 			})

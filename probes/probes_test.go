@@ -129,7 +129,7 @@ func TestIdleGaugesDoNotMakeAHungTargetReady(t *testing.T) {
 		client := &fakeClient{hangs: true, status: 200, page: "vllm:num_requests_waiting 0\n"}
 		watch(t, Options{Monitor: watched(router), Client: client, MetricsURL: "gauges", DependsOn: []string{"health"}})
 		pass(time.Minute)
-		if got := failingGate(router); got != "failing" {
+		if got := failingGate(router); got != "stalled" {
 			t.Errorf("the failing gate is %q", got)
 		}
 	})

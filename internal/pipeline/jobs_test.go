@@ -253,11 +253,14 @@ func TestAnInstanceLeavesAFleetsJobThatItMayNotRun(t *testing.T) {
 func TestATimeoutAtALesserStepStillGivesTheJob(t *testing.T) {
 	for _, body := range []string{streamBody, plainBody} {
 		t.Run(body, func(t *testing.T) {
-			a, b := newTarget(t, answers(500, "")), newTarget(t, streamsThenHangs(""))
+			a := newTarget(t, answers(500, ""))
+			b := newTarget(t, func(w http.ResponseWriter, r *http.Request) {
+				a.set(answersInKind("a")) // before the job can be tried
+				streamsThenHangs("")(w, r)
+			})
 			p := startProxy(t, a.block("a"), b.block("b", "model small"), classBlock("default", "timeout 1s", ladder("model m small", "async 24h")))
 			job := p.post(chatPath, body, async...).queued()
 			wantRequests(t, b, 1)
-			a.set(answersInKind("a"))
 			p.awaitJob(job, "completed").holds("response.body.choices.0.message.content", "a")
 		})
 	}
