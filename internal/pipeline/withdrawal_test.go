@@ -63,7 +63,15 @@ func TestAJobRunsOnlyIfItsCallerWasTold202(t *testing.T) {
 	p.drain(http.MethodPost, "a")
 	accepted := []string{p.chat(async...).queued()}
 	recovered := func() {
-		eventually(t, "the store is back", func() bool { return p.do(http.MethodGet, accepted[0], nil).status == http.StatusOK })
+		// A check that began during the cut may still report it, so one good answer is not enough.
+		inARow := 0
+		eventually(t, "the store is back", func() bool {
+			inARow++
+			if p.do(http.MethodGet, accepted[0], nil).status != http.StatusOK {
+				inARow = 0
+			}
+			return inARow == 10
+		})
 	}
 	withdrawn := func() {
 		eventually(t, "the refused job is withdrawn", func() bool { return kept() == len(accepted) })
@@ -85,8 +93,13 @@ func TestAJobRunsOnlyIfItsCallerWasTold202(t *testing.T) {
 	keyed := []string{"Prefer", "respond-async", "Idempotency-Key", "k"}
 	p.chat(keyed...).fails(http.StatusServiceUnavailable, "store_unavailable")
 	link.cut.Store(false)
+	var retry reply
+	eventually(t, "the retry is taken", func() bool {
+		retry = p.chat(keyed...)
+		return retry.status != http.StatusServiceUnavailable
+	})
+	accepted = append(accepted, retry.queued())
 	recovered()
-	accepted = append(accepted, p.chat(keyed...).queued())
 
 	// Only the confirmation's answer is lost.
 	link.countdown.Store(2)
