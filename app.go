@@ -163,14 +163,14 @@ func (a *App) Start() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	a.stopBackground = cancel
 	for _, target := range a.gateway.Config.Policy.Targets {
-		client := a.gateway.Clients[target.Name]
+		client := probes.Upstream{Client: a.gateway.Clients[target.Name], Prices: a.gateway.Book.Target(target.Name)}
 		monitor, err := a.gateway.Router.Monitor(target.Name)
 		if err != nil {
 			cancel()
 			return err
 		}
 		options := probes.Options{
-			Monitor: monitor, Client: probes.Upstream{Client: client, Prices: a.gateway.Book.Target(target.Name)},
+			Monitor: monitor, Client: client,
 			MetricsURL: client.MetricsURL, DependsOn: client.DependsOn,
 			Warm: target.ProbeInterval > 0, WarmLimit: client.MostWarm(), Replicas: a.replicasOf(client),
 			OnError: func(err error) {

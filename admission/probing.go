@@ -136,7 +136,7 @@ func (b *backend) startProbe(plan probePlan, now time.Time) Probe {
 		p.burst = 0
 	}
 	if purse := b.target.Purse; purse != nil {
-		a.release = purse.Reserve(b.probePurchase(), now)
+		a.release = purse.Reserve(ProbePurchase(b.model.Pattern), now)
 	}
 	a.timeout = plan.timeout + a.setup + a.grace
 	b.deployment.liveness.ProbeSent(a.clockStart())

@@ -5,9 +5,6 @@ import (
 	"time"
 )
 
-// probePurchase is generous for a probe's prompt, and exact for its output.
-var probePurchase = Purchase{PromptTokens: 32, MaxOutput: 16, Answers: 1}
-
 // Purse is the money that a target may spend. It is asked under the ledger's lock, so it must
 // be quick, and no other attempt can start between a check and its reservation.
 type Purse interface {
@@ -51,10 +48,9 @@ func (q *query) purchase(b *backend) Purchase {
 	}
 }
 
-func (b *backend) probePurchase() Purchase {
-	p := probePurchase
-	p.Pattern = b.model.Pattern
-	return p
+// ProbePurchase is generous for a probe's prompt, and exact for its output.
+func ProbePurchase(pattern string) Purchase {
+	return Purchase{Pattern: pattern, PromptTokens: 32, MaxOutput: 16, Answers: 1}
 }
 
 func (c *candidate) readFunds(q *query, now time.Time) {
@@ -71,7 +67,7 @@ func (b *backend) fundsFor(p Purchase, now time.Time) (funds Funds) {
 }
 
 func (b *backend) affordsProbe(now time.Time) bool {
-	return b.fundsFor(b.probePurchase(), now) == Funded
+	return b.fundsFor(ProbePurchase(b.model.Pattern), now) == Funded
 }
 
 // spentOnClass reports that no request of the backend's class can be paid for.

@@ -7,5 +7,7 @@ func (a *Attempt) MayRunTwice() bool {
 	}
 	defer a.lock().unlock()
 	q := &a.race.q
-	return q.class.Hedge != HedgeOff && q.class.Hedge != HedgeReplace && !q.Background && !q.NoBackup
+	backup := Purchase{Pattern: a.backend.model.Pattern, Class: q.Class, Backup: true}
+	return q.class.Hedge != HedgeOff && q.class.Hedge != HedgeReplace && !q.Background && !q.NoBackup &&
+		a.backend.fundsFor(backup, a.startedAt) == Funded
 }

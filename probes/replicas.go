@@ -7,10 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/admission/replica"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/report/telemetry"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/upstream"
-	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
 
 // lookUpTick is how often a source is asked. It answers from its cache until its refresh is due.
@@ -29,7 +28,7 @@ func (r *Replicas) watch(ctx context.Context, options Options, work *sync.WaitGr
 	every(ctx, inferenceTick, func() {
 		probes, changes := r.Replicas.Review(time.Now())
 		for _, probe := range probes {
-			work.Go(func() { r.probe(ctx, probe) })
+			r.start(ctx, probe, work)
 		}
 		for _, change := range changes {
 			r.OnChange(change)
@@ -57,18 +56,27 @@ func (r *Replicas) watchList(ctx context.Context, options Options) {
 	})
 }
 
-func (r *Replicas) probe(ctx context.Context, probe replica.Probe) {
-	send := func(ctx context.Context, call upstream.Call) (*upstream.Answer, *upstream.Failure) {
-		return r.SendProbe(ctx, probe, call)
+// start sends a probe, if the target's budget has room for it.
+func (r *Replicas) start(ctx context.Context, probe replica.Probe, work *sync.WaitGroup) {
+	release := func() {}
+	if r.Prices != nil {
+		purchase := admission.ProbePurchase(probe.Pattern)
+		if funds, _ := r.Prices.Funds(purchase, time.Now()); funds != admission.Funded {
+			probe.Finish(replica.Cancelled, time.Now())
+			return
+		}
+		release = r.Prices.Reserve(purchase, time.Now())
 	}
-	answer, failure := r.ask(ctx, probe.API, probe.Model, probe.Timeout, send, probe.Answered)
-	if failure == nil {
-		probe.Finish(answer.ForReplica(), time.Now())
-		telemetry.CountProbe(r.Name, answer.Outcome().Result, answer.Usage)
-		return
-	}
-	probe.Finish(failure.ForReplica(), time.Now())
-	telemetry.CountProbe(r.Name, failure.Outcome().Result, wire.Usage{})
+	work.Go(func() {
+		defer release()
+		got := r.ask(ctx, question{
+			api: probe.API, model: probe.Model, pattern: probe.Pattern, timeout: probe.Timeout, answered: probe.Answered,
+			send: func(ctx context.Context, call upstream.Call) (*upstream.Answer, *upstream.Failure) {
+				return r.SendProbe(ctx, probe, call)
+			},
+		})
+		probe.Finish(got.ForReplica(), time.Now())
+	})
 }
 
 // watchQueues reads each replica's gauges on its own, so that a frozen one holds up no other.

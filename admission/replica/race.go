@@ -25,8 +25,8 @@ const (
 	staysLoaded = 4 * time.Minute
 )
 
-// Sample is a kind of call.
-type Sample struct{ API, Model string }
+// Sample is a kind of call. Pattern is the target's entry for the model, which has its price.
+type Sample struct{ API, Model, Pattern string }
 
 // Request is what the choice of a replica needs to know of a call.
 type Request struct {
@@ -202,7 +202,7 @@ func (c *Call) Answered(now time.Time) {
 	}
 	if l.sample != q.Sample {
 		// The request's strings may hold its whole body in memory.
-		l.sample = Sample{q.API, strings.Clone(q.Model)}
+		l.sample = Sample{q.API, strings.Clone(q.Model), q.Pattern}
 	}
 	r.detector.Answered(c.unseenWork(), r.calls.Len()-1, now)
 	r.loaded, r.loadedAt = l.sample.Model, now

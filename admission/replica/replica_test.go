@@ -40,7 +40,7 @@ func newRig(t *testing.T, replicas int, rules Rules) *rig {
 }
 
 func chat(conversation uint64) Request {
-	return Request{Sample: Sample{"chat", "m"}, Conversation: conversation, Stream: true, PromptTokens: 100}
+	return Request{Sample: Sample{API: "chat", Model: "m"}, Conversation: conversation, Stream: true, PromptTokens: 100}
 }
 
 func (r *rig) open(conversation uint64) *Call {

@@ -16,7 +16,7 @@ func Send(ctx context.Context, client *upstream.Client, attempt *admission.Attem
 	if call.Trace == nil {
 		call.Trace = new(upstream.Trace)
 	}
-	call.Model, call.Progress = attempt.Model(), attempt.Progress()
+	call.Model, call.Pattern, call.Progress = attempt.Model(), attempt.Pattern(), attempt.Progress()
 	call.NoBackup = client.Replicas != nil && !attempt.MayRunTwice()
 	// The answer outlives this call, so the context ends with its parent.
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -16,6 +16,8 @@ type bill struct {
 	usage   wire.Usage
 	purpose spend.Purpose
 	cost    money.Amount
+	// siblingsCost is for the prompt at other replicas, which the caller does not pay for.
+	siblingsCost money.Amount
 }
 
 // askForUsage is for a request that costs money. Others go as the caller wrote them.
@@ -29,7 +31,12 @@ func (a *attempt) askForUsage(request *wire.Request) *wire.Request {
 // pay charges the attempt to its target, before its reservation is released.
 func (a *attempt) pay(now time.Time) {
 	a.bill = bill{usage: a.usage(), purpose: a.purpose()}
-	a.bill.cost = a.contest.Book.Target(a.client.Name).Pay(a.ticket.Pattern(), a.bill.usage, a.bill.purpose, now)
+	target := a.contest.Book.Target(a.client.Name)
+	a.bill.cost = target.Pay(a.ticket.Pattern(), a.bill.usage, a.bill.purpose, now)
+	if a.trace.LostPrompts > 0 && !a.contest.request.API.Free() {
+		lost := wire.Usage{Input: a.trace.LostPrompts * a.promptTokens, Estimated: true}
+		a.bill.siblingsCost = target.Pay(a.ticket.Pattern(), lost, spend.Backup, now)
+	}
 }
 
 // usage is what the target reported, with estimates for what it did not.
@@ -94,7 +101,7 @@ func (c *contest) extraCost(callers bill) (extra money.Amount) {
 		return 0
 	}
 	for _, a := range c.attempts {
-		extra = extra.Plus(a.bill.cost)
+		extra = extra.Plus(a.bill.cost).Plus(a.bill.siblingsCost)
 	}
 	if home := c.Router.Home(c.terms.Request); home != "" {
 		atHome, _ := c.Book.Target(home).Cost(c.Config.Endpoints[home].Pattern(c.terms.Model), callers.usage)

@@ -59,7 +59,7 @@ func (a *attempt) describe(received time.Time) telemetry.Attempt {
 	}
 	usage := a.bill.usage
 	described.InputTokens, described.OutputTokens, described.CacheReadTokens, described.CacheWriteTokens = usage.Input, usage.Output, usage.CacheRead, usage.CacheWrite
-	described.Estimated, described.Purpose, described.Cost = usage.Estimated, a.bill.purpose, a.bill.cost
+	described.Estimated, described.Purpose, described.Cost, described.SiblingsCost = usage.Estimated, a.bill.purpose, a.bill.cost, a.bill.siblingsCost
 	return described
 }
 

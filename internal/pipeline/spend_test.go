@@ -163,23 +163,25 @@ func TestABurstCannotOvershootABudget(t *testing.T) {
 	p.spent("targets.0.budgets.0.[spent,reserved]", `["15.00","0.00"]`)
 }
 
+// posts counts the requests that ran a model, and not those that kept a connection warm.
+func (s *target) posts() (count int) {
+	for _, request := range s.seen() {
+		if request.Method == http.MethodPost {
+			count++
+		}
+	}
+	return count
+}
+
 func TestProbesArePaidForAndStopAtTheBudget(t *testing.T) {
 	clearOfMidnight()
 	a, free := newTarget(t, streams(billedStream("a"))), newTarget(t, streams(billedStream("free")))
 	often := "probe {\nwhen always\ninterval 20ms\n}"
 	p := startProxy(t, a.block("a", byOutput, "budget 10 per day", often), free.block("free", often))
-	probes := func(s *target) (count int) {
-		for _, request := range s.seen() {
-			if request.Method == http.MethodPost {
-				count++
-			}
-		}
-		return count
-	}
 	p.spent("targets.0.purposes.probe", "10.00")
-	before := probes(free)
-	eventually(t, "the other target is probed on", func() bool { return probes(free) > before+5 })
-	if got := probes(a); got != 2 {
+	before := free.posts()
+	eventually(t, "the other target is probed on", func() bool { return free.posts() > before+5 })
+	if got := a.posts(); got != 2 {
 		t.Errorf("the target got %d probes, want 2", got)
 	}
 }

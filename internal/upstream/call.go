@@ -27,6 +27,8 @@ type Call struct {
 	Translation *translate.Answer
 	// Model is the target's name for the model. Empty keeps the request's.
 	Model string
+	// Pattern is the target's entry for the model.
+	Pattern string
 	// Header is sent on, and belongs to the call.
 	Header http.Header
 	// Query is added to the target's own, unless the API has one to add.
@@ -74,6 +76,8 @@ type Trace struct {
 	Reused    bool
 	// Repeats counts the times that the request was sent again within the call.
 	Repeats int
+	// LostPrompts counts the other replicas that probably read the prompt, and whose answer was not used.
+	LostPrompts int
 	// Replica is the address of the one that answered, or failed. It is empty for a target without replicas.
 	Replica string
 	// Malformed counts the events that were not valid JSON.

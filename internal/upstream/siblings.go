@@ -22,11 +22,10 @@ type siblings struct {
 	call  Call
 	lease *sharedLease
 
-	running []*try
-	ended   chan *try
+	tried, running []*try
+	ended          chan *try
 	// due fires when the latest try is overdue.
-	due   <-chan time.Time
-	sends int
+	due <-chan time.Time
 }
 
 // try is the call at one replica. Its results belong to its goroutine until it has ended.
@@ -50,19 +49,25 @@ func (c *Client) sendToReplicas(ctx context.Context, call Call) (*Answer, *Failu
 	}
 	q := call.Request
 	race := c.Replicas.Begin(replica.Request{
-		Sample: replica.Sample{API: q.API.Name, Model: cmp.Or(call.Model, q.Model)}, Conversation: q.Conversation,
+		Sample: replica.Sample{API: q.API.Name, Model: cmp.Or(call.Model, q.Model), Pattern: call.Pattern}, Conversation: q.Conversation,
 		Stream: q.Stream, PromptTokens: q.PromptTokens, MaxOutput: q.MaxOutput,
 		Untimed: q.API.Auxiliary || q.Background, NamesState: len(q.State) > 0, NoBackup: call.NoBackup || call.SendOnce || q.Background,
 	}, time.Now())
 	s := &siblings{client: c, ctx: ctx, call: call, lease: shareLease(call.BodyLease), ended: make(chan *try)}
 	defer s.lease.Close()
-	defer s.dismiss()
+	defer s.dismiss() // after a panic
 	last := s.run(race)
+	s.dismiss()
 	if last == nil {
 		return nil, observed(wire.Unreachable, errNoReplicas)
 	}
 	*call.Trace = last.trace
-	call.Trace.Repeats = s.sends + last.trace.Repeats - 1
+	call.Trace.Repeats += len(s.tried) - 1
+	for _, t := range s.tried {
+		if t != last && t.trace.promptRead(t.failure) {
+			call.Trace.LostPrompts++
+		}
+	}
 	if last.answer != nil {
 		last.finishOnClose(call.Trace)
 	}
@@ -110,8 +115,7 @@ func (s *siblings) start(next func(abandon func(), now time.Time) *replica.Call)
 	call.replica, call.Trace, call.Progress = t.Address(), &t.trace, t.Progress().Beside(call.Progress)
 	call.Header, call.Transcript, call.Translation = call.Header.Clone(), call.Transcript.Clone(), call.Translation.Clone()
 	call.Memory, call.BodyLease = call.Memory.Branch(), s.lease.borrow()
-	s.running, s.due = append(s.running, t), nil
-	s.sends++
+	s.tried, s.running, s.due = append(s.tried, t), append(s.running, t), nil
 	if due := t.Due(); !due.IsZero() {
 		s.due = time.After(time.Until(due))
 	}
@@ -148,6 +152,7 @@ func (s *siblings) dismiss() {
 		}
 		t.Finish(replica.Cancelled, time.Now())
 	}
+	s.running = nil
 }
 
 // finishOnClose reports how the answer went, once that is known.
@@ -162,9 +167,9 @@ func (t *try) finishOnClose(trace *Trace) {
 	})}
 }
 
-// SendProbe is Send to the probe's replica alone. The caller reports the first token and the end.
+// SendProbe is Send to the probe's replica alone. The caller gives a trace, and reports the first token and the end.
 func (c *Client) SendProbe(ctx context.Context, probe replica.Probe, call Call) (*Answer, *Failure) {
-	call.replica, call.Trace = probe.Address(), new(Trace)
+	call.replica = probe.Address()
 	return c.send(ctx, call)
 }
 

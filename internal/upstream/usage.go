@@ -15,14 +15,18 @@ func (c *Client) AskingUsage(request *wire.Request) *wire.Request {
 }
 
 // Usage is what a call that is over has used, given its answer and failure, either of which may be nil.
-// Where the target reported no input, but took the request and did not refuse it, it has probably read the prompt.
 func (t *Trace) Usage(answer *Answer, failure *Failure, promptTokens int) (usage wire.Usage) {
 	if answer != nil {
 		usage = answer.Usage
 	}
-	abandoned := t.Status == 0 && !t.Connected.IsZero() && failure != nil && (failure.Cancelled || failure.Cause == wire.TimedOut)
-	if usage.Input == 0 && (t.Status == http.StatusOK || abandoned) {
+	if usage.Input == 0 && t.promptRead(failure) {
 		usage.Input, usage.Estimated = promptTokens, true
 	}
 	return usage
+}
+
+// promptRead reports that the server took the request and did not refuse it, so that it has probably read the prompt.
+func (t *Trace) promptRead(failure *Failure) bool {
+	abandoned := t.Status == 0 && !t.Connected.IsZero() && failure != nil && (failure.Cancelled || failure.Cause == wire.TimedOut)
+	return t.Status == http.StatusOK || abandoned
 }

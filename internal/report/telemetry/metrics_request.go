@@ -6,6 +6,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
+
 	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -44,6 +46,7 @@ func (r *Request) countAttempt(a *Attempt) {
 		connectionUses.with(labels{a.Target, strconv.FormatBool(a.Reused)}).Inc()
 	}
 	CountSpend(a.Target, r.Tenant, a.Purpose, a.Cost, a.Estimated)
+	CountSpend(a.Target, r.Tenant, spend.Backup, a.SiblingsCost, true)
 	if a.CacheReadTokens > 0 {
 		cacheTokens.with(labels{a.Target, a.Model, r.Tenant, "read"}).Add(float64(a.CacheReadTokens))
 	}

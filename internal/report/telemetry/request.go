@@ -126,4 +126,6 @@ type Attempt struct {
 	// Cost is 0 for a model that has no price.
 	Cost    money.Amount  `json:"cost,omitempty"`
 	Purpose spend.Purpose `json:"purpose,omitempty"`
+	// SiblingsCost estimates the prompt at the replicas whose answer was not used.
+	SiblingsCost money.Amount `json:"siblings_cost,omitempty"`
 }
