@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tidwall/gjson"
@@ -104,9 +105,9 @@ func TestAFallbackThatStartsAgainIsNeverSeen(t *testing.T) {
 	for name, s := range shapes {
 		for how, text := range map[string]string{"in the same words": firstHalf + secondHalf, "in other words": "Paris is the capital."} {
 			t.Run(name+" "+how, func(t *testing.T) {
-				var asked int
+				var asked atomic.Int32
 				first := func(w http.ResponseWriter, r *http.Request) {
-					if asked++; asked > 1 {
+					if asked.Add(1) > 1 {
 						resets(w, r)
 					}
 					send(w, s.opening+s.words(firstHalf))
