@@ -83,14 +83,14 @@ func (s *routeSet) find(className string) *route {
 func (r *Router) bindRoute(set *routeSet, c *class) *route {
 	l, h := r.ledger, &set.holds
 	rt := &route{router: r, pattern: set.pattern, name: set.name, class: c, traffic: l.traffics.hold(h, key{pattern: set.pattern, model: set.name, class: c.Name})}
-	serving := slices.DeleteFunc(slices.Clone(r.targets), func(t *target) bool { return bestMatch(t.Models, set.pattern) == nil })
+	serving := slices.DeleteFunc(slices.Clone(r.targets), func(t *target) bool { return BestMatch(t.Models, set.pattern) == nil })
 	slices.SortStableFunc(serving, comparePlacement)
 	rank := 0
 	for position, t := range serving {
 		if position > 0 && comparePlacement(serving[position-1], t) != 0 {
 			rank++
 		}
-		model := bestMatch(t.Models, set.pattern)
+		model := BestMatch(t.Models, set.pattern)
 		b := &backend{route: rt, target: t, model: model, pool: t.pools[model.Pattern], rank: rank, position: position}
 		k := key{target: t.Name, address: t.Address, pattern: model.Pattern, model: b.upstreamName(set.name)}
 		b.deployment = l.deployments.hold(h, k)
@@ -179,8 +179,8 @@ func matchesPrefix(pattern, name string) bool {
 	return isWildcard(pattern) && strings.HasPrefix(name, pattern[:len(pattern)-1])
 }
 
-// bestMatch prefers the exact name, then the longest prefix.
-func bestMatch(models []Model, name string) (best *Model) {
+// BestMatch finds a target's entry for a model, or nil. It prefers the exact name, then the longest prefix.
+func BestMatch(models []Model, name string) (best *Model) {
 	for i := range models {
 		model := &models[i]
 		if model.Pattern == name {

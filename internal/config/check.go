@@ -90,14 +90,37 @@ func (c checker) literal(text string) bool {
 }
 
 func (c checker) oneOf(value, fallback string, known ...string) string {
-	if value == "" {
-		return fallback
-	}
-	if !slices.Contains(known, value) {
-		c.failf("%s is %q; use one of: %s", c.field, value, strings.Join(known, ", "))
+	if value == "" || !among(c, value, known) {
 		return fallback
 	}
 	return value
+}
+
+// choose is oneOf for a named type. The first choice is the default.
+func choose[T ~string](c checker, value string, choices ...T) T {
+	if value == "" || !among(c, value, choices) {
+		return choices[0]
+	}
+	return T(value)
+}
+
+// required is choose for a setting that has no default.
+func required[T ~string](c checker, value string, choices ...T) T {
+	among(c, value, choices)
+	return T(value)
+}
+
+// among fails the check unless the value is one of the known words.
+func among[T ~string](c checker, value string, known []T) bool {
+	if slices.Contains(known, T(value)) {
+		return true
+	}
+	words := make([]string, len(known))
+	for i, word := range known {
+		words[i] = string(word)
+	}
+	c.failf("%s is %q; use one of: %s", c.field, value, strings.Join(words, ", "))
+	return false
 }
 
 // someOf checks a list of known words. The result is never empty unless fallback is.

@@ -99,15 +99,6 @@ func (c checker) holdLimit(written Size, midstream Midstream, maxMemory int64) i
 	return limit
 }
 
-// choose is checker.oneOf for a named type. The first choice is the default.
-func choose[T ~string](c checker, value string, choices ...T) T {
-	var words []string
-	for _, choice := range choices {
-		words = append(words, string(choice))
-	}
-	return T(c.oneOf(value, words[0], words...))
-}
-
 // resolve lists the objectives by rising percentile.
 func (o Objectives) resolve(c checker, metric admission.Metric) []admission.Objective {
 	var objectives []admission.Objective

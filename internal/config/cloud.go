@@ -91,7 +91,7 @@ func IsAboutPlace(requirement admission.Requirement) bool {
 
 // TheirName returns the target's name for a model that clients ask for, and whether it serves that model.
 func (e *Endpoint) TheirName(model string) (name string, served bool) {
-	if m := e.served(model); m != nil {
+	if m := admission.BestMatch(e.models, model); m != nil {
 		return cmp.Or(m.Upstream, model), true
 	}
 	return "", false
@@ -99,21 +99,8 @@ func (e *Endpoint) TheirName(model string) (name string, served bool) {
 
 // Pattern gives the target's pattern under which it serves a client's model, or is empty.
 func (e *Endpoint) Pattern(model string) string {
-	if m := e.served(model); m != nil {
+	if m := admission.BestMatch(e.models, model); m != nil {
 		return m.Pattern
 	}
 	return ""
-}
-
-// served finds the target's entry for a model: that of its exact name, or else of its longest pattern.
-func (e *Endpoint) served(model string) (best *admission.Model) {
-	for i := range e.models {
-		switch m := &e.models[i]; {
-		case m.Pattern == model:
-			return m
-		case covers(m.Pattern, model) && (best == nil || len(m.Pattern) > len(best.Pattern)):
-			best = m
-		}
-	}
-	return best
 }

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/money"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/state/spend"
@@ -103,18 +102,6 @@ func (c checker) money(text Money) money.Amount {
 		c.failf("%s is %q; %v", c.field, text, err)
 	}
 	return amount
-}
-
-// required is oneOf for a setting that has no default.
-func required[T ~string](c checker, value string, known ...T) T {
-	if !slices.Contains(known, T(value)) {
-		words := make([]string, len(known))
-		for i, word := range known {
-			words[i] = string(word)
-		}
-		c.failf("%s is %q; use one of: %s", c.field, value, strings.Join(words, ", "))
-	}
-	return T(value)
 }
 
 func (c checker) budgets(written []Budget) (budgets []spend.Budget) {

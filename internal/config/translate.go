@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/caddyllmfailover/caddy-llm-failover/admission"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/translate"
 	"github.com/caddyllmfailover/caddy-llm-failover/internal/wire"
 )
@@ -79,7 +80,7 @@ func (e *Endpoint) Translated(model string, caller *wire.API) (target translate.
 	if e.translation == nil {
 		return translate.Target{}, false
 	}
-	served := e.served(model)
+	served := admission.BestMatch(e.models, model)
 	if served == nil || served.Via[caller.Name] == "" {
 		return translate.Target{}, false
 	}

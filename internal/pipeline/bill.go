@@ -87,7 +87,7 @@ func (c *contest) callersBill() (total bill) {
 		case i == first:
 			total.usage, total.cost = usage, a.bill.cost
 		case a.won:
-			cost, _ := c.Book.Target(a.client.Name).Cost(a.ticket.Pattern(), wire.Usage{Output: usage.Output})
+			cost := c.Book.Target(a.client.Name).Cost(a.ticket.Pattern(), wire.Usage{Output: usage.Output})
 			total.cost, total.usage.Output = total.cost.Plus(cost), total.usage.Output+usage.Output
 			total.usage.Estimated = total.usage.Estimated || usage.Estimated
 		}
@@ -104,8 +104,7 @@ func (c *contest) extraCost(callers bill) (extra money.Amount) {
 		extra = extra.Plus(a.bill.cost).Plus(a.bill.siblingsCost)
 	}
 	if home := c.Router.Home(c.terms.Request); home != "" {
-		atHome, _ := c.Book.Target(home).Cost(c.Config.Endpoints[home].Pattern(c.terms.Model), callers.usage)
-		extra -= atHome
+		extra -= c.Book.Target(home).Cost(c.Config.Endpoints[home].Pattern(c.terms.Model), callers.usage)
 	}
 	return extra
 }

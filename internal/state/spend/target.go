@@ -19,13 +19,12 @@ type Target struct {
 	floors map[string]int64
 }
 
-// Cost is false for a model that has no price, and for a nil Target.
-func (t *Target) Cost(pattern string, usage wire.Usage) (cost money.Amount, priced bool) {
+// Cost is 0 for a model that has no price, and for a nil Target.
+func (t *Target) Cost(pattern string, usage wire.Usage) money.Amount {
 	if t == nil {
-		return 0, false
+		return 0
 	}
-	price, priced := t.prices[pattern]
-	return price.Of(money.Tokens{Input: usage.Fresh(), Output: usage.Output, CacheRead: usage.CacheRead, CacheWrite: usage.CacheWrite}), priced
+	return t.prices[pattern].Of(money.Tokens{Input: usage.Fresh(), Output: usage.Output, CacheRead: usage.CacheRead, CacheWrite: usage.CacheWrite})
 }
 
 // Charges reports whether a model has a price above nothing. It is false for a nil Target.
@@ -36,7 +35,7 @@ func (t *Target) Charges(pattern string) bool {
 // Pay prices an attempt and counts it. Its reservation is to be released afterwards, so that
 // the money is never taken for free. A nil Target counts nothing.
 func (t *Target) Pay(pattern string, usage wire.Usage, purpose Purpose, now time.Time) money.Amount {
-	cost, _ := t.Cost(pattern, usage)
+	cost := t.Cost(pattern, usage)
 	if cost > 0 {
 		t.mu.Lock()
 		defer t.mu.Unlock()
